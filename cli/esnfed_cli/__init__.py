@@ -1,0 +1,1 @@
+"""The esnfed command: it parses, calls and prints."""

@@ -1,0 +1,1 @@
+"""A site: one institution's data, behind its own policy."""

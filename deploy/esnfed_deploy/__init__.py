@@ -1,0 +1,1 @@
+"""Keys, kits and the processes of a real federation."""

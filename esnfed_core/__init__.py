@@ -1,0 +1,1 @@
+"""Reservoirs, readouts, tables and models, for one machine."""

@@ -1,0 +1,44 @@
+"""Writes that a crash or a full disk cannot leave half done."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from esnfed_core.errors import EsnfedError
+
+
+def write_atomically(contents: Mapping[Path, bytes], *, private: bool = False) -> None:
+    """Replace these files, and touch none of them until all are on the disk."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            if path.is_dir():
+                raise EsnfedError(f"Cannot write {path}: it is a folder. Name a file instead.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+            draft.touch(0o600 if private else 0o666, exist_ok=False)
+            drafts[path] = draft
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+        for path in drafts:
+            _sync_folder(path.parent)
+    except OSError as error:
+        raise EsnfedError(
+            f"Cannot write {path}: {error.strerror}. Check the folder's permissions and free space."
+        ) from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

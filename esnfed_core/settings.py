@@ -1,0 +1,66 @@
+"""Tables of settings that people type: jobs, policies and kits."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from esnfed_core.errors import EsnfedError
+
+MAX_SETTINGS_BYTES = 1 << 20
+
+
+class Settings(BaseModel):
+    """An immutable table in which an unknown key is an error that suggests the nearest name."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        known = list(cls.model_fields)
+        for key in table if isinstance(table, Mapping) else ():
+            if key not in known:
+                nearest = difflib.get_close_matches(str(key).lower(), known, n=1)
+                advice = f"Did you mean {nearest[0]!r}?" if nearest else f"The keys are {', '.join(known)}."
+                raise ValueError(f"unknown key {key!r}. {advice}")
+        return table
+
+    @classmethod
+    def parse(cls, table: Mapping[str, Any], origin: str) -> Self:
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            raise EsnfedError(f"{origin}: {_first_problem(error)}") from None
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        return cls.parse(read_toml(Path(path)), str(path))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise EsnfedError(f"{path} is over 1 MB, too large for a settings file. Is it the data file?")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise EsnfedError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise EsnfedError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    # Pydantic also lists list positions and the branches of unions, which mean nothing in a TOML file.
+    keys = [key for key in problem["loc"] if isinstance(key, str) and key.isidentifier()]
+    place = ".".join(key for key in keys if key not in ("str", "int", "float", "bool"))
+    if problem["type"] == "missing":
+        return f"{place} is missing. Add it."
+    if problem["type"] == "value_error":
+        reason = str(problem["ctx"]["error"])
+        return f"{place}: {reason}" if place else reason
+    rule = problem["msg"].removeprefix("Input ").replace("a valid tuple", "a list, in square brackets")
+    return f"{place} {rule[0].lower()}{rule[1:]}, but is {problem['input']!r:.80}."

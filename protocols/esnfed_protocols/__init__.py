@@ -1,0 +1,1 @@
+"""What hub and sites agree on: jobs, queries, messages and the secure sum."""
