@@ -1,0 +1,28 @@
+"""Benchmark series, public data sets, and helpers that turn a series into a task."""
+
+from esnfed_core.datasets.embedded import (
+    japanese_vowels_frame,
+    load_credit_default,
+    load_japanese_vowels,
+    load_ted_spread,
+    ted_spread_frame,
+)
+from esnfed_core.datasets.synthetic import lorenz, mackey_glass, narma10, rossler
+from esnfed_core.datasets.tasks import SequenceDataset, from_array, group_clients, partition_iid, split
+
+__all__ = [
+    "SequenceDataset",
+    "from_array",
+    "group_clients",
+    "japanese_vowels_frame",
+    "load_credit_default",
+    "load_japanese_vowels",
+    "load_ted_spread",
+    "lorenz",
+    "mackey_glass",
+    "narma10",
+    "partition_iid",
+    "rossler",
+    "split",
+    "ted_spread_frame",
+]

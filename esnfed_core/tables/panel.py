@@ -1,0 +1,73 @@
+"""A table after reading: entities one after another, each in time order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.tables.settings import DataSettings
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What reading left out or filled in."""
+
+    skipped_rows: int = 0  # holidays, notes and totals
+    incomplete_rows: int = 0  # before an entity's first complete inputs
+    carried: dict[int, Integers] = field(default_factory=dict)  # input's position -> rows filled in
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Entity i holds rows offsets[i] to offsets[i + 1]. A single series is one entity."""
+
+    entities: pl.Series | None
+    offsets: Integers
+    times: pl.Series  # Date, Datetime or Int64; the row's number if the job has no time column
+    inputs: Floats  # (rows, n_inputs); NaN only after a lenient read
+    target: Floats  # NaN where missing; with classes, the class's index
+    held_out: Flags | None = None
+    counts: Counts = field(default_factory=Counts)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.target)
+
+    @property
+    def n_entities(self) -> int:
+        return len(self.offsets) - 1
+
+    def entity_of_rows(self) -> Integers:
+        return np.repeat(np.arange(self.n_entities), np.diff(self.offsets))
+
+    def take(self, rows: Integers) -> "Panel":
+        """The panel of these rows, which must ascend. Entities left with no row are gone."""
+        bounds = np.searchsorted(rows, self.offsets)
+        kept = np.flatnonzero(np.diff(bounds))
+        return Panel(
+            entities=None if self.entities is None else self.entities.gather(kept),
+            offsets=np.append(bounds[kept], len(rows)),
+            times=self.times.gather(rows),
+            inputs=self.inputs.take(rows, axis=0),
+            target=self.target[rows],
+            held_out=None if self.held_out is None else self.held_out[rows],
+        )
+
+    def to_frame(self, data: DataSettings, classes: Sequence[int | str] | None = None) -> pl.DataFrame:
+        """A long table that reads back to this panel."""
+        columns: dict[str, pl.Series] = {}
+        if data.entity is not None and self.entities is not None:
+            columns[data.entity] = self.entities.gather(self.entity_of_rows())
+        if data.time is not None:
+            columns[data.time] = self.times
+        for name, values in zip(data.inputs, self.inputs.T, strict=True):
+            columns[name] = pl.Series(values, nan_to_null=True)
+        target = pl.Series(self.target, nan_to_null=True)
+        if classes is not None:
+            target = pl.Series(list(classes), strict=False).gather(target.cast(pl.Int64))
+        columns[data.target] = target
+        if data.held_out is not None and self.held_out is not None:
+            columns[data.held_out] = pl.Series(self.held_out)
+        return pl.DataFrame(columns)
