@@ -1,0 +1,167 @@
+"""A job's [reservoir] table, and the reservoir that it describes."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from esnfed_core.errors import EsnfedError
+from esnfed_core.reservoir.reservoir import Reservoir
+from esnfed_core.reservoir.weights import ACTIVATIONS, MAX_LAYERS, MAX_WEIGHTS, Layer
+from esnfed_core.settings import Settings
+
+MAX_JOB_NODES = 20_000
+MAX_CANDIDATES = 256
+LINKS_PER_NODE = 10
+DEFAULTS: Mapping[str, Any] = {
+    "size": 200,
+    "layers": 1,
+    "topology": "random",
+    "spectral_radius": 0.9,
+    "leaking_rate": 0.5,
+    "leaking_spread": 1.0,
+    "input_scaling": 0.3,
+    "bias_scaling": 0.3,
+    "activation": "tanh",
+    "seed": 0,
+}
+
+T = TypeVar("T")
+# One value, or a list to choose from. Held as a tuple either way, so that an error names one rule.
+Choices: TypeAlias = (
+    Annotated[
+        tuple[T, ...],
+        Field(min_length=1, max_length=MAX_CANDIDATES),
+        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
+    ]
+    | None
+)
+Count: TypeAlias = Annotated[int, Field(strict=True, ge=1, le=MAX_JOB_NODES)]
+Share: TypeAlias = Annotated[float, Field(strict=True, gt=0, le=1)]
+Scale: TypeAlias = Annotated[float, Field(strict=True, ge=0, le=1000)]
+
+
+class ReservoirSettings(Settings):
+    """None leaves a setting to the task's default. Several values mean: choose by validation."""
+
+    size: Choices[Count] = None  # nodes in each layer
+    layers: Choices[Annotated[int, Field(strict=True, ge=1, le=MAX_LAYERS)]] = None
+    topology: Choices[Literal["random", "small_world", "scale_free", "ring"]] = None
+    density: Choices[Share] = None  # None: LINKS_PER_NODE links into each node, at any size
+    spectral_radius: Choices[Scale] = None
+    leaking_rate: Choices[Share] = None
+    # Above 1, each node has its own rate, log-uniform from leaking_rate / leaking_spread to leaking_rate.
+    leaking_spread: Choices[Annotated[float, Field(strict=True, ge=1, le=1e6)]] = None
+    input_scaling: Choices[Scale] = None
+    bias_scaling: Choices[Scale] = None
+    activation: Choices[Annotated[str, Field(max_length=100)]] = None  # "tanh+sin" shares the nodes out
+    seed: Choices[Annotated[int, Field(strict=True, ge=0, lt=2**63)]] = None
+    file: str | None = None  # written by Reservoir.save; it stands in for every other setting
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        given = self.model_dump(exclude_none=True, exclude={"file"})
+        if self.file is not None and given:
+            raise ValueError(
+                f"file holds the whole reservoir, so {next(iter(given))} cannot apply. Remove one."
+            )
+        for mix in self.activation or ():
+            if not set(mix.split("+")) <= set(ACTIVATIONS):
+                names = ", ".join(ACTIVATIONS)
+                raise ValueError(
+                    f"activation must be one of {names}, or several joined by +, but is {mix!r}."
+                )
+        size, layers = max(self.size or [DEFAULTS["size"]]), max(self.layers or [1])
+        if size * layers > MAX_JOB_NODES:
+            raise ValueError(
+                f"size × layers is {size * layers:,}; the limit is {MAX_JOB_NODES:,}. Lower one."
+            )
+        if max(self.density or [0]) * size * size * layers > MAX_WEIGHTS:
+            raise ValueError(f"size and density give over {MAX_WEIGHTS:,} weights. Lower the density.")
+        _check_count(given)
+        return self
+
+    def candidates(self, defaults: Mapping[str, Any]) -> list[Self]:
+        """Every combination of the listed values. `defaults` fill what is unset, and may list values too."""
+        if self.file is not None:
+            return [self]
+        filled = self.parse({**DEFAULTS, **defaults, **self.model_dump(exclude_none=True)}, "[reservoir]")
+        choices = {name: dict.fromkeys(values) for name, values in filled if values is not None}
+        return [
+            self.model_copy(update={name: (value,) for name, value in zip(choices, values, strict=True)})
+            for values in itertools.product(*choices.values())
+        ]
+
+    def chosen(self) -> dict[str, Any]:
+        """The settings of a single candidate, as plain values."""
+        if self.file is not None:
+            return {"file": self.file}
+        only, *others = self.candidates({})
+        if others:
+            raise EsnfedError("These settings list several values. Take one of their candidates() first.")
+        return {name: values[0] for name, values in only if values is not None}
+
+    def build(self, n_inputs: int) -> Reservoir:
+        """The same settings always give the same weights."""
+        if self.file is None:
+            chosen = self.chosen()
+            layers = [_layer(chosen, depth, n_inputs) for depth in range(chosen["layers"])]
+            return Reservoir.from_layers(layers)
+        reservoir = Reservoir.load(Path(self.file))
+        if reservoir.n_inputs != n_inputs:
+            raise EsnfedError(
+                f"{self.file} takes {reservoir.n_inputs} inputs, but the job feeds it {n_inputs}. "
+                f"Save a reservoir with n_inputs={n_inputs}."
+            )
+        return reservoir
+
+
+def _check_count(choices: Mapping[str, tuple[Any, ...]]) -> None:
+    count = math.prod(len(set(values)) for values in choices.values())
+    if count > MAX_CANDIDATES:
+        raise ValueError(
+            f"the lists make {count:,} combinations; the limit is {MAX_CANDIDATES}. Shorten them."
+        )
+
+
+def _layer(chosen: Mapping[str, Any], depth: int, n_inputs: int) -> Layer:
+    from scipy import sparse
+
+    size = chosen["size"]
+    links = _unit_links(chosen["topology"], size, chosen.get("density"), chosen["seed"], depth)
+    rng = np.random.default_rng([chosen["seed"], depth, 1])
+    bias = rng.uniform(-1, 1, size) * chosen["bias_scaling"]
+    leaks = chosen["leaking_rate"] / chosen["leaking_spread"] ** rng.random(size)
+    if depth == 0:
+        feed = rng.uniform(-1, 1, (size, n_inputs)) * chosen["input_scaling"]
+    else:
+        # A few weights per node, of unit gain together, so that depth costs no more than width.
+        fan_in = min(size, LINKS_PER_NODE)
+        places = np.repeat(np.arange(size), fan_in), rng.integers(size, size=size * fan_in)
+        values = rng.uniform(-1, 1, size * fan_in) * math.sqrt(3 / fan_in)
+        feed = sparse.csr_array((values, places), shape=(size, size))
+    activations = np.resize(chosen["activation"].split("+"), size)
+    return Layer(links * chosen["spectral_radius"], feed, bias, leaks, activations)
+
+
+@lru_cache(maxsize=MAX_LAYERS)
+def _unit_links(topology: str, size: int, density: float | None, seed: int, depth: int) -> Any:
+    """Recurrent weights of spectral radius 1, which candidates share."""
+    from esnfed_core import topologies
+    from esnfed_core.reservoir.spectrum import rescaled
+
+    per_node = min(size, LINKS_PER_NODE) if density is None else density * size
+    each_side = max(1, min(round(per_node / 2), (size - 1) // 2))
+    shapes: dict[str, dict[str, Any]] = {
+        "random": {"density": per_node / size},
+        "small_world": {"k": 2 * each_side},
+        "scale_free": {"m": each_side},
+        "ring": {},
+    }
+    rng = np.random.default_rng([seed, depth, 0])
+    return rescaled(topologies.make_reservoir(topology, size, rng, **shapes[topology]), 1.0)
