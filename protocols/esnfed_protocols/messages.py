@@ -1,0 +1,205 @@
+"""Every request that a hub can make of a site, and every reply."""
+
+import re
+from functools import cache
+from importlib import metadata
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from esnfed_core.errors import Refusal
+from esnfed_protocols import codec
+from esnfed_protocols.codec import Blob, Malformed
+from esnfed_protocols.roster import NAME_PATTERN
+from esnfed_protocols.wire import Wire, WireArray, WireFloats
+
+MAX_MASKED_SITES = 256
+MAX_REASON_CHARACTERS = 1000
+_HEADER_BYTES = 48
+
+Value = TypeVar("Value")
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+BySite = Annotated[dict[Name, Value], Field(max_length=MAX_MASKED_SITES)]
+Bytes32 = Annotated[bytes, Field(strict=True, min_length=32, max_length=32)]
+Signature = Annotated[bytes, Field(strict=True, min_length=64, max_length=64)]
+# Two 32-byte shares and AES-GCM's tag.
+SealedShares = Annotated[bytes, Field(strict=True, min_length=80, max_length=80)]
+
+
+class Advert(Wire):
+    """A site's public keys for one sum, and the smallest cohort that it will be counted in."""
+
+    channel_key: Bytes32
+    mask_key: Bytes32
+    min_cohort: int = Field(ge=1, lt=1 << 16)
+    signature: Signature
+
+
+class Request(Wire):
+    run: Name
+    step: int = Field(ge=1, lt=1 << 63)  # rises through a run; a site serves each step once
+
+
+class Open(Request):
+    kind: Literal["open"] = "open"
+    nonce: Bytes32  # tells a hub that is reconnecting from one that is starting the run again
+    job: bytes  # JSON
+    roster: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class Ask(Request):
+    """For an answer without masks."""
+
+    kind: Literal["ask"] = "ask"
+    query: Blob
+
+
+class Advertise(Request):
+    kind: Literal["advertise"] = "advertise"
+
+
+class Share(Request):
+    kind: Literal["share"] = "share"
+    adverts: BySite[Advert]
+
+
+class Upload(Request):
+    kind: Literal["upload"] = "upload"
+    query: Blob
+    sealed: BySite[SealedShares]  # by sender
+
+
+class Confirm(Request):
+    kind: Literal["confirm"] = "confirm"
+    survivors: tuple[Name, ...] = Field(max_length=MAX_MASKED_SITES)
+
+
+class Unmask(Request):
+    kind: Literal["unmask"] = "unmask"
+    signatures: BySite[Signature]
+    next_adverts: BySite[Advert]
+
+
+class Deliver(Request):
+    kind: Literal["deliver"] = "deliver"
+    files: dict[Name, Blob] = Field(max_length=16)
+
+
+class Close(Request):
+    kind: Literal["close"] = "close"
+
+
+class Opened(Wire):
+    kind: Literal["opened"] = "opened"
+    site: Name
+    data_tag: Bytes32  # says only whether the data is the same as at another opening of this job
+    signature: Signature
+    advert: Advert | None
+
+
+class Answered(Wire):
+    kind: Literal["answered"] = "answered"
+    values: WireFloats
+
+
+class Advertised(Wire):
+    kind: Literal["advertised"] = "advertised"
+    advert: Advert
+
+
+class Shared(Wire):
+    kind: Literal["shared"] = "shared"
+    sealed: BySite[SealedShares]  # by recipient
+
+
+class Uploaded(Wire):
+    kind: Literal["uploaded"] = "uploaded"
+    masked: WireArray
+    next_advert: Advert
+
+
+class Confirmed(Wire):
+    kind: Literal["confirmed"] = "confirmed"
+    signature: Signature
+
+
+class Unmasked(Wire):
+    kind: Literal["unmasked"] = "unmasked"
+    shares: BySite[Bytes32]  # of a survivor's self-mask seed, or of a lost site's mask key
+    next_sealed: BySite[SealedShares]
+
+
+class Done(Wire):
+    kind: Literal["done"] = "done"
+
+
+class Forgotten(Wire):
+    """The run is not open at this site: it restarted, or let the run expire."""
+
+    kind: Literal["forgotten"] = "forgotten"
+
+
+class Refused(Wire):
+    kind: Literal["refused"] = "refused"
+    reason: str = Field(max_length=MAX_REASON_CHARACTERS)
+
+
+AnyRequest = Open | Ask | Advertise | Share | Upload | Confirm | Unmask | Deliver | Close
+Outcome = (
+    Opened | Answered | Advertised | Shared | Uploaded | Confirmed | Unmasked | Done | Forgotten | Refused
+)
+
+
+class Reply(Wire):
+    step: int  # the request's, or 0 when the site could not read it
+    outcome: Outcome = Field(discriminator="kind")
+
+
+_REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="kind")])
+_REPLY = TypeAdapter(Reply)
+
+
+class OtherVersion(Refusal):
+    """The two ends run different releases, which may not compute the same things."""
+
+
+def pack(message: Request | Reply) -> bytes:
+    return codec.encode(message, prefix=_header())
+
+
+def unpack_request(content: bytes) -> AnyRequest:
+    return codec.decode(_body(content), _REQUEST)
+
+
+def unpack_reply(content: bytes) -> Reply:
+    return codec.decode(_body(content), _REPLY)
+
+
+def run_context(request: Open) -> bytes:
+    """What every signature in a run is bound to."""
+    return codec.digest(b"esnfed run", request.run.encode(), request.nonce, request.job, request.roster.encode())
+
+
+def opening_statement(context: bytes, site: str, data_tag: bytes) -> bytes:
+    return codec.digest(b"esnfed opened", context, site.encode(), data_tag)
+
+
+@cache
+def release() -> str:
+    return metadata.version("esnfed-flower")
+
+
+def _header() -> bytes:
+    """The one part of a message that every release can read."""
+    return f"esnfed {release()}".encode().ljust(_HEADER_BYTES)
+
+
+def _body(content: bytes) -> memoryview:
+    header = content[:_HEADER_BYTES]
+    if header == _header():
+        return memoryview(content)[_HEADER_BYTES:]
+    if theirs := re.fullmatch(rb"esnfed ([\w.+!-]+) *", header):
+        raise OtherVersion(
+            f"it runs esnfed {theirs[1].decode()} and this end runs {release()}. Install one release on both"
+        )
+    raise Malformed("the message is malformed")

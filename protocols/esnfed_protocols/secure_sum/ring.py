@@ -1,0 +1,121 @@
+"""Fixed-point numbers modulo 2^(64·words), half of whose bits are the fraction.
+
+A vector is a (length, limbs) array of 32-bit limbs, least significant first. Arithmetic widens one
+cache-sized chunk to 64 bits, adds any number of terms, and only then carries.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from esnfed_core.arrays import Floats, Integers
+from esnfed_core.errors import Refusal
+from esnfed_protocols.messages import MAX_MASKED_SITES
+
+Limbs: TypeAlias = NDArray[np.uint32]
+# An AES-256 key, whose key stream is the mask, and whether to add (+1) or subtract (−1) it.
+Mask: TypeAlias = tuple[bytes, int]
+
+_LIMB = 2.0**32
+_CHUNK_LIMBS = 1 << 15
+_ZEROS = memoryview(bytes(4 * _CHUNK_LIMBS))
+
+
+@dataclass(frozen=True)
+class Ring:
+    words: int
+
+    @property
+    def limbs(self) -> int:
+        return 2 * self.words
+
+    @property
+    def bound(self) -> float:
+        """No total overflows while every site's values are smaller than this."""
+        return 2.0 ** (32 * self.words - 1) / MAX_MASKED_SITES
+
+    def shape(self, n_values: int) -> tuple[int, int]:
+        """Every vector ends with an extra zero, which comes out as zero only if all masks cancelled."""
+        return n_values + 1, self.limbs
+
+    def mask(self, values: Floats, masks: Sequence[Mask]) -> Limbs:
+        if not max(values.max(initial=0.0), -values.min(initial=0.0)) < self.bound:
+            raise Refusal(
+                f"its answer is outside ±{self.bound:.0e}, which a secure sum cannot hold. "
+                "Look for extreme values with `esnfed check` there"
+            )
+        masked = np.empty(self.shape(len(values)), np.uint32)
+        streams = _MaskStreams(masks)
+        for rows in _chunks(masked):
+            wide = np.zeros(masked[rows].shape, np.int64)
+            self._spread(values[rows], wide)
+            streams.add_to(wide)
+            _carry(wide, masked[rows])
+        return masked
+
+    def unmask(self, total: Limbs, masks: Sequence[Mask]) -> Floats | None:
+        """Apply the masks to `total` in place and read it. None if some mask is still on it."""
+        values = np.empty(len(total))
+        streams = _MaskStreams(masks)
+        for rows in _chunks(total):
+            wide = total[rows].astype(np.int64)
+            streams.add_to(wide)
+            _carry(wide, total[rows])
+            values[rows] = self._gather(total[rows])
+        return None if total[-1].any() else values[:-1]
+
+    def _spread(self, values: Floats, wide: Integers) -> None:
+        """Write signed digits in base 2³². Every step is exact but the last, which rounds to the grid."""
+        rest = values * _LIMB ** (1 - self.words)
+        for limb in range(self.limbs - 1, 0, -1):
+            digit = np.trunc(rest)
+            wide[: len(values), limb] = digit
+            rest -= digit
+            rest *= _LIMB
+        wide[: len(values), 0] = np.rint(rest)
+
+    def _gather(self, limbs: Limbs) -> Floats:
+        # From the signed top limb down, a small negative number stays exact: −1·2³² + (2³² − 1) = −1.
+        values = limbs[:, -1].astype(np.int32).astype(np.float64)
+        for limb in range(self.limbs - 2, -1, -1):
+            values *= _LIMB
+            values += limbs[:, limb]
+        return values * _LIMB**-self.words
+
+
+def ring_for(raw_units: bool) -> Ring:
+    """Standardised data fits ±4e16 in steps of 5e-20. Raw units get ±3e151 in steps of 7e-155."""
+    return Ring(16 if raw_units else 2)
+
+
+def add(total: Limbs, term: Limbs) -> None:
+    for rows in _chunks(total):
+        _carry(np.add(total[rows], term[rows], dtype=np.int64), total[rows])
+
+
+class _MaskStreams:
+    def __init__(self, masks: Sequence[Mask]) -> None:
+        # Each key makes one mask, so the counter can start at zero.
+        counter = modes.CTR(bytes(16))
+        self._streams = [(Cipher(algorithms.AES(key), counter).encryptor(), sign) for key, sign in masks]
+
+    def add_to(self, wide: Integers) -> None:
+        flat = wide.reshape(-1)
+        zeros = _ZEROS[: 4 * len(flat)]
+        for stream, sign in self._streams:
+            (np.add if sign > 0 else np.subtract)(flat, np.frombuffer(stream.update(zeros), "<u4"), out=flat)
+
+
+def _chunks(vector: Limbs) -> Iterator[slice]:
+    step = _CHUNK_LIMBS // vector.shape[1]
+    return (slice(start, start + step) for start in range(0, len(vector), step))
+
+
+def _carry(wide: Integers, out: Limbs) -> None:
+    for limb in range(1, wide.shape[1]):
+        wide[:, limb] += wide[:, limb - 1] >> 32
+    np.copyto(out, wide, casting="unsafe")
