@@ -26,9 +26,10 @@ class Panel:
     entities: pl.Series | None
     offsets: Integers
     times: pl.Series  # Date, Datetime or Int64; the row's number if the job has no time column
-    inputs: Floats  # (rows, n_inputs); NaN only after a lenient read
+    inputs: Floats  # (rows, n_inputs); finite, unless read with `lenient` or `keep_unfilled`
     target: Floats  # NaN where missing; with classes, the class's index
     held_out: Flags | None = None
+    groups: pl.Series | None = None  # per row, the column that `read_panel` was asked to keep
     counts: Counts = field(default_factory=Counts)
 
     @property
@@ -53,6 +54,7 @@ class Panel:
             inputs=self.inputs.take(rows, axis=0),
             target=self.target[rows],
             held_out=None if self.held_out is None else self.held_out[rows],
+            groups=None if self.groups is None else self.groups.gather(rows),
         )
 
     def to_frame(self, data: DataSettings, classes: Sequence[int | str] | None = None) -> pl.DataFrame:

@@ -1,20 +1,40 @@
 """From a file or data frame to a panel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 import numpy as np
 import polars as pl
 
+from esnfed_core.arrays import Flags, Integers
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.panel import Panel
+from esnfed_core.tables.headers import Request
+from esnfed_core.tables.labels import Entities, read_entities, read_labels
+from esnfed_core.tables.notes import closing_total, undated_notes
+from esnfed_core.tables.numbers import decimal_mark, read_numbers
+from esnfed_core.tables.ordering import Keys, carry_forward, sort_order
+from esnfed_core.tables.panel import Counts, Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
+from esnfed_core.tables.sources import read_table
+from esnfed_core.tables.table import NO_ROWS, Parsed, Table, rows_where
+from esnfed_core.tables.times import read_times
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = Union[str, Path, pl.DataFrame, "pd.DataFrame", Panel]
+
+
+class _Observations(NamedTuple):
+    """Checked values in long form, still in the source's order."""
+
+    times: pl.Series
+    entities: Entities | None
+    values: dict[str, pl.Series]
+    held_out: Flags | None
+    groups: pl.Series | None
 
 
 def read_panel(
@@ -25,48 +45,162 @@ def read_panel(
     need_target: bool = True,
     file: FileSettings | None = None,
     lenient: bool = False,
+    keep_unfilled: bool = False,
+    group: str | None = None,
 ) -> Panel:
-    """Read the job's columns, entity by entity in time order."""
+    """Read the job's columns, entity by entity in time order.
+
+    A row with no values is skipped, and a missing input is carried forward within its entity.
+    Rows before an entity's first complete inputs are dropped or, with `keep_unfilled`, left with NaN.
+    `group` names a column to keep as `Panel.groups`.
+
+    `lenient` is for private runs, in which no record may make the run fail or alter another record:
+    a bad cell is missing, every row with a time is kept, and inputs are left with NaN in their gaps.
+    """
     if isinstance(source, Panel):
         return source
-    if isinstance(source, str | Path):
-        text = {data.entity: pl.String} if data.entity else {}
-        if Path(source).suffix == ".parquet":
-            frame = pl.read_parquet(source)
-        else:
-            frame = pl.read_csv(source, schema_overrides=text, try_parse_dates=True, infer_schema_length=None)
-    elif isinstance(source, pl.DataFrame):
-        frame = source
+    request = Request(data, file, classes, need_target, lenient, keep_unfilled, group)
+    table = read_table(source, request)
+    if table.time is None:
+        times, notes = pl.Series(np.arange(len(table))), closing_total(table)
     else:
-        frame = pl.DataFrame({name: source[name].to_list() for name in source}, strict=False).fill_nan(None)
-    frame = frame.rename({own: name for name, own in (file.columns if file else {}).items()})
-    if not need_target and data.target not in (*frame.columns, *data.inputs):
-        frame = frame.with_columns(pl.lit(None, pl.Float64).alias(data.target))
-    if not need_target and data.held_out and data.held_out not in frame.columns:
-        data = data.model_copy(update={"held_out": None})
-    for name in data.names:
-        if name not in frame.columns:
-            raise EsnfedError(f"The data has no column {name!r}.")
+        times, notes = read_times(table, table.time, request.hints.day_first, lenient), NO_ROWS
+        if times.null_count():
+            notes = rows_where(times.is_null()) if lenient else undated_notes(table, table.time, times)
+    if len(notes):
+        kept = np.delete(np.arange(len(table)), notes)
+        table, times = table.take(kept), times.gather(kept)
+    observations = _parse(table, times.alias(data.time or ""), request)
+    panel = _arrange(table, observations, request)
+    counts = Counts(skipped_rows=len(notes) + len(observations.times) - panel.n_rows)
     if not lenient:
-        frame = frame.filter(pl.any_horizontal(pl.col({*data.inputs, data.target}).is_not_null()))
-    keys = [pl.col(data.time)] if data.time else []
-    if data.entity:
-        ids = pl.col(data.entity).cast(pl.String)
-        frame, keys = frame.with_columns(ids), [ids.str.len_bytes(), ids, *keys]
-    frame = frame.sort(keys, maintain_order=True) if keys else frame
-    target = frame[data.target]
-    if classes is not None:
-        target = target.cast(pl.String).replace_strict({str(c): i for i, c in enumerate(classes)})
-    runs = frame[data.entity].rle().struct.unnest() if data.entity else None
-    times = frame[data.time] if data.time else pl.int_range(len(frame), eager=True)
-    inputs = np.empty((len(frame), len(data.inputs)))
-    for position, name in enumerate(data.inputs):
-        inputs[:, position] = (frame[name] if lenient else frame[name].forward_fill()).to_numpy()
-    return Panel(
-        entities=None if runs is None else runs["value"].alias(data.entity or ""),
-        offsets=np.cumsum([0, *([len(frame)] if runs is None else runs["len"])], dtype=np.int64),
-        times=times.cast(pl.Int64) if times.dtype.is_integer() else times,
-        inputs=inputs,
-        target=target.cast(pl.Float64).to_numpy(writable=True),
-        held_out=frame[data.held_out].cast(pl.Boolean).to_numpy() if data.held_out else None,
+        _require_values(table, observations, request)
+        if any(observations.values[name].null_count() for name in data.inputs):
+            return _fill_gaps(panel, counts, table.origin, keep_unfilled)
+    return replace(panel, counts=counts) if counts.skipped_rows else panel
+
+
+def _parse(table: Table, times: pl.Series, request: Request) -> _Observations:
+    data, classes = request.data, request.classes
+    labels = set() if classes is None else set(table.values) if table.wide else {data.target}
+    mark = request.hints.decimal or table.decimal
+    if mark is None and request.lenient and not table.point_is_usual:
+        raise EsnfedError(
+            f"{table.origin}: a private run does not work out the decimal mark from the data. "
+            'Set decimal = "." or decimal = ",".'
+        )
+    numeric = (cells for name, cells in table.values.items() if name not in labels)
+    mark = mark or ("." if request.lenient else decimal_mark(table, numeric))
+
+    def checked(cells: pl.Series, parsed: Parsed) -> pl.Series:
+        if len(parsed.faults) and not request.lenient:
+            raise table.fault(cells, parsed.faults[0], parsed.rule)
+        return parsed.values
+
+    values = {
+        name: checked(
+            cells, read_labels(cells, classes or ()) if name in labels else read_numbers(cells, mark)
+        )
+        for name, cells in table.values.items()
+    }
+    held_out = None
+    if table.held_out is not None:
+        held_out = np.abs(checked(table.held_out, read_numbers(table.held_out, mark)).to_numpy()) > 0
+    groups = None if table.group is None else _numbers_or_text(table.group, mark)
+    if not table.wide:
+        entities = None if table.entity is None else read_entities(table.entity)
+        return _Observations(times, entities, values, held_out, groups)
+    names, codes = read_entities(pl.Series(list(values)))
+    return _Observations(
+        times=pl.concat([times] * len(values), rechunk=True),
+        entities=Entities(names, np.repeat(codes, len(table))),
+        values={data.target: pl.concat(list(values.values()), rechunk=True)},
+        held_out=None if held_out is None else np.tile(held_out, len(values)),
+        groups=None if groups is None else pl.concat([groups] * len(values)),
+    )
+
+
+def _numbers_or_text(cells: pl.Series, mark: str) -> pl.Series:
+    numbers = read_numbers(cells, mark)
+    return cells.cast(pl.String).str.strip_chars() if len(numbers.faults) else numbers.values
+
+
+def _arrange(table: Table, observations: _Observations, request: Request) -> Panel:
+    times, entities, values, held_out, groups = observations
+    data, n = request.data, len(times)
+    codes: Keys = np.zeros(n, np.int32) if entities is None else entities.codes
+    ticks = times.cast(pl.Int32 if times.dtype == pl.Date else pl.Int64).to_numpy()
+    rows = None
+    if not request.lenient and all(column.null_count() for column in values.values()):
+        rows = np.flatnonzero(np.any([column.is_not_null().to_numpy() for column in values.values()], axis=0))
+        codes, ticks = codes[rows], ticks[rows]
+    order, repeats = sort_order(codes, ticks)
+    if order is not None:
+        rows, codes = order if rows is None else rows[order], codes[order]
+    if not request.lenient:
+        _refuse_blank_ids(table, entities, codes, rows)
+        if rows is not None and len(repeats):
+            raise _repeated_time(table, observations, *rows[repeats[0] : repeats[0] + 2].tolist())
+
+    inputs = np.empty((n, 0))
+    if data.inputs:
+        columns = pl.DataFrame([values[name].alias(name or " ") for name in data.inputs])
+        inputs = columns.to_numpy(order="c", writable=True)
+    target = values[data.target].to_numpy(writable=True) if data.target in values else np.full(n, np.nan)
+    if rows is not None:
+        times, inputs, target = times.gather(rows), inputs.take(rows, axis=0), target[rows]
+        held_out = None if held_out is None else held_out[rows]
+        groups = None if groups is None else groups.gather(rows)
+    if entities is None:
+        return Panel(None, np.array([0, len(target)]), times, inputs, target, held_out, groups)
+    bounds = np.searchsorted(codes, np.arange(len(entities.names) + 1, dtype=codes.dtype))
+    names = entities.names.alias(data.entity or "")
+    if not (present := bounds[1:] > bounds[:-1]).all():
+        names, bounds = names.filter(present), np.unique(bounds)
+    return Panel(names, bounds, times, inputs, target, held_out, groups)
+
+
+def _refuse_blank_ids(table: Table, entities: Entities | None, codes: Keys, rows: Integers | None) -> None:
+    if table.entity is not None and entities and len(codes) and entities.names[int(codes[0])] == "":
+        rule = "is not an id. Give each row its entity's id, as text if it is a long number."
+        raise table.fault(table.entity, 0 if rows is None else rows[: (codes == 0).sum()].min(), rule)
+
+
+def _repeated_time(table: Table, observations: _Observations, first: int, second: int) -> EsnfedError:
+    places = f"{table.place(first % len(table))} and {table.place(second % len(table))}"
+    times, entities = observations.times, observations.entities
+    if entities is None:
+        owner, advice = "", ", or set `entity` if the rows belong to different series"
+    else:
+        owner, advice = f" for {entities.names[int(entities.codes[first])]!r}", ""
+    return EsnfedError(
+        f"{table.origin}, {places}: column {times.name!r} holds {times[first]} twice{owner}. "
+        f"Remove one of the rows{advice}."
+    )
+
+
+def _require_values(table: Table, observations: _Observations, request: Request) -> None:
+    data = request.data
+    if not len(table):
+        raise EsnfedError(f"{table.origin} has no rows of data. Check the export.")
+    for name, column in observations.values.items():
+        is_input = name in data.inputs or not data.inputs
+        needed = (is_input and not request.keep_unfilled) or (name == data.target and request.need_target)
+        if needed and column.null_count() == len(column):
+            own = name if table.wide else table.values[name].name
+            raise EsnfedError(f"{table.origin}: column {own!r} has no values. Fill it in or use another.")
+
+
+def _fill_gaps(panel: Panel, counts: Counts, origin: str, keep_unfilled: bool) -> Panel:
+    carried, complete = carry_forward(panel.inputs, panel.offsets)
+    if not (keep_unfilled or complete.all()):
+        rows = np.flatnonzero(complete)
+        if not len(rows):
+            raise EsnfedError(
+                f"{origin}: no entity has a value for every input. Leave out the sparse inputs."
+            )
+        carried = {at: np.searchsorted(rows, filled[complete[filled]]) for at, filled in carried.items()}
+        panel = panel.take(rows)
+    return replace(
+        panel, counts=replace(counts, incomplete_rows=len(complete) - panel.n_rows, carried=carried)
     )

@@ -1,0 +1,158 @@
+"""Finding the header among a file's first rows, and the job's columns in it."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import polars as pl
+
+from esnfed_core.errors import EsnfedError
+from esnfed_core.tables.numbers import MISSING
+from esnfed_core.tables.settings import DataSettings, FileSettings, Hints
+from esnfed_core.tables.table import Table
+
+HEAD_ROWS = 200
+TIME_WORDS = re.compile(r"date|time|period|datum|fecha|\b(day|week|month|quarter|year|step|t)\b", re.I)
+_STARTS_WITH_WORD = re.compile(r"\W*[^\W\d]")
+
+
+def fold(name: str) -> str:
+    """A name without its case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+class Header(NamedTuple):
+    """A row that may be the header. Of two, the greater is the likelier."""
+
+    matches: int
+    words: int
+    names_a_time: bool
+    earliness: int
+    width: int
+
+    @property
+    def row(self) -> int:
+        return -self.earliness
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
+    """The row with the most wanted names, or else with the most words."""
+    names, best = {fold(name) for name in wanted}, Header(0, 0, False, 0, 0)
+    for index, row in enumerate(rows):
+        cells = {fold(cell) for position, cell in enumerate(row) if cell.strip() or position == 0}
+        words = sum(1 for cell in cells - MISSING if _STARTS_WITH_WORD.match(cell))
+        # A data frame's index is saved without a name.
+        words += words > 0 and not row[0].strip()
+        timed = words > 0 and TIME_WORDS.search(row[0]) is not None
+        best = max(best, Header(len(cells & names), words, timed, -index, len(row)))
+    return best
+
+
+class Positions(NamedTuple):
+    time: int | None
+    entity: int | None
+    held_out: int | None
+    group: int | None
+    values: dict[str, int]
+    wide: bool
+
+    @property
+    def used(self) -> list[int]:
+        used = {self.time, self.entity, self.held_out, self.group, *self.values.values()}
+        return sorted(position for position in used if position is not None)
+
+    def table(self, column: Callable[[int], pl.Series], origin: str, place: Callable[[int], str]) -> Table:
+        roles = (self.time, self.entity, self.held_out, self.group)
+        time, entity, held_out, group = (None if position is None else column(position) for position in roles)
+        values = {name: column(position) for name, position in self.values.items()}
+        return Table(origin, place, time, entity, held_out, group, values, self.wide)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read from a source."""
+
+    data: DataSettings
+    file: FileSettings | None = None
+    classes: Sequence[int | str] | None = None
+    need_target: bool = True
+    lenient: bool = False
+    keep_unfilled: bool = False
+    group: str | None = None
+
+    @cached_property
+    def hints(self) -> Hints:
+        if self.file is None:
+            return self.data
+        return self.data.model_copy(update=self.file.model_dump(exclude_none=True, exclude={"columns"}))
+
+    @property
+    def own_names(self) -> list[str]:
+        return [self._own(name) for name in self.data.names]
+
+    def locate(self, header: Sequence[str], origin: str) -> Positions:
+        data = self.data
+
+        def find(name: str | None, required: bool = True) -> int | None:
+            position = None if name is None else _position(self._own(name), header, origin)
+            if position is None and name is not None and required:
+                raise self._absent(name, header, origin)
+            return position
+
+        time, held_out, group = find(data.time), find(data.held_out, self.need_target), find(self.group)
+        if self.hints.wide and None in (find(data.entity, False), find(data.target, False)):
+            entities = self._entities(header, (time, held_out, group), origin)
+            return Positions(time, None, held_out, group, entities, wide=True)
+        needed = {data.target: self.need_target or not data.inputs} | dict.fromkeys(data.inputs, True)
+        entity = find(data.entity)
+        found = {name: find(name, required) for name, required in needed.items()}
+        values = {name: position for name, position in found.items() if position is not None}
+        return Positions(time, entity, held_out, group, values, wide=False)
+
+    def _own(self, name: str) -> str:
+        for key, own in self.file.columns.items() if self.file else ():
+            if key == name or (key not in self.data.names and fold(key) == fold(name)):
+                return own
+        return name
+
+    def _entities(self, header: Sequence[str], taken: Sequence[int | None], origin: str) -> dict[str, int]:
+        if self.data.entity is None or set(self.data.inputs) - {self.data.target}:
+            raise EsnfedError(
+                f"{origin} is read as wide, so it holds only the target, in one column per entity. "
+                "Set `entity` to a name for those, and list no input but the target."
+            )
+        named = [(name.strip(), at) for at, name in enumerate(header) if name.strip() and at not in taken]
+        if not named:
+            raise EsnfedError(f"{origin} is read as wide, but has no column for an entity. Check the file.")
+        name, count = Counter(name for name, _ in named).most_common(1)[0]
+        if count > 1:
+            raise EsnfedError(f"{origin} has {count} columns named {name!r}. Rename or remove one.")
+        return dict(named)
+
+    def _absent(self, name: str, header: Sequence[str], origin: str) -> EsnfedError:
+        own = self._own(name)
+        present = {fold(cell): cell.strip() for cell in header if cell.strip()}
+        nearest = difflib.get_close_matches(fold(own), present, n=1)
+        listed = ", ".join(repr(cell[:40]) for cell in list(present.values())[:20]) or "none"
+        advice = f"Did you mean {present[nearest[0]]!r}? " if nearest else ""
+        advice += "Correct the name in the job, or map it under [file.columns] in the site's policy."
+        if name == self.data.entity:
+            advice += " If each entity has a column of its own, set wide = true."
+        more = " and more" if len(present) > 20 else ""
+        return EsnfedError(f"{origin} has no column {own!r}. Its columns are {listed}{more}. {advice}")
+
+
+def _position(name: str, header: Sequence[str], origin: str) -> int | None:
+    if not name.strip():
+        return 0 if header and not header[0].strip() else None
+    found = [position for position, cell in enumerate(header) if cell == name]
+    found = found or [position for position, cell in enumerate(header) if fold(cell) == fold(name)]
+    if len(found) > 1:
+        numbers = " and ".join(str(position + 1) for position in found[:2])
+        raise EsnfedError(f"{origin}: columns {numbers} are both named {name!r}. Rename or remove one.")
+    return found[0] if found else None

@@ -1,0 +1,100 @@
+"""Columns of names: class labels and entity ids."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from esnfed_core.tables.headers import fold
+from esnfed_core.tables.numbers import MISSING, SPREADSHEET_ERROR, TRUTHS
+from esnfed_core.tables.table import Parsed, rows_where
+
+_FEW_ROWS = 100
+_EXACT_INTEGERS = 2.0**53
+_NUMBER = re.compile(r"[+-]?[0-9]{1,15}([.,]0{1,2}|\.[0-9]+)?")
+_UNKNOWN = -1.0
+
+
+def tally(cells: pl.Series) -> dict[str, int]:
+    """How many rows hold each text."""
+    few = len(cells) <= _FEW_ROWS
+    counts = Counter(cells.to_list()).items() if few else cells.alias("text").value_counts().iter_rows()
+    return {text: count for text, count in counts if text is not None}
+
+
+def translate(cells: pl.Series, meanings: dict[Any, Any], dtype: type[pl.DataType]) -> pl.Series:
+    """Each cell's meaning, or null. A query costs more than a loop over a few rows."""
+    if len(cells) <= _FEW_ROWS or not meanings:
+        return pl.Series(cells.name, [meanings.get(cell) for cell in cells.to_list()], dtype)
+    old, new = pl.Series(list(meanings), dtype=cells.dtype), pl.Series(list(meanings.values()), dtype=dtype)
+    return cells.replace_strict(old, new, default=None, return_dtype=dtype)
+
+
+def read_labels(cells: pl.Series, classes: Sequence[int | str]) -> Parsed:
+    """Each label's position in `classes`."""
+    if list(classes) == list(range(len(classes))) and cells.dtype.is_numeric():
+        values = cells.cast(pl.Float64)
+        if values.is_in([float(label) for label in classes]).all():
+            return Parsed(values)
+    exact = {str(label): float(index) for index, label in enumerate(classes)}
+    senses = [_sense(label) for label in exact]
+    loose = {sense: float(index) for index, sense in enumerate(senses) if senses.count(sense) == 1}
+
+    def index_of(label: str) -> float | None:
+        absent = fold(label) in MISSING or re.match(SPREADSHEET_ERROR, label.strip())
+        return exact.get(label.strip(), loose.get(_sense(label), None if absent else _UNKNOWN))
+
+    text = cells.cast(pl.String)
+    meanings = {label: index_of(label) for label in tally(text)}
+    values = translate(text, meanings, pl.Float64)
+    if _UNKNOWN not in meanings.values():
+        return Parsed(values)
+    faults = rows_where(values == _UNKNOWN)
+    rule = f"is not one of the classes {list(classes)}. Correct it, or list it in the job's `classes`."
+    return Parsed(values.scatter(faults, None), faults, rule)
+
+
+def _sense(label: str) -> str | float:
+    text = fold(label)
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else TRUTHS.get(text, text)
+
+
+class Entities(NamedTuple):
+    """Row r belongs to names[codes[r]]. A row without a usable id belongs to "", which comes first."""
+
+    names: pl.Series
+    codes: NDArray[np.int32]
+
+
+def read_entities(cells: pl.Series) -> Entities:
+    """Ids as text: those of digits alone in numeric order, then the rest by character."""
+    if len(cells) == 1:
+        return Entities(_as_ids(cells), np.zeros(1, np.int32))
+    lengths, runs = cells.rle().struct.unnest()
+    ids = _as_ids(runs)
+    name = pl.first()
+    length = pl.when(name.str.contains("^[0-9]*$")).then(name.str.len_bytes())
+    names = ids.unique().to_frame().sort(length, name, nulls_last=True).to_series()
+    codes = np.arange(len(ids)) if names.equals(ids) else ids.cast(pl.Enum(names)).to_physical().to_numpy()
+    return Entities(names, np.repeat(codes.astype(np.int32), lengths.to_numpy()))
+
+
+def _as_ids(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_float():
+        # pandas turns whole numbers into floats. Large ones have lost digits, and would merge entities.
+        limit = _EXACT_INTEGERS if cells.dtype == pl.Float64 else 2.0**24
+        cell = pl.first()
+        exact = pl.when(cell == cell.round()).then(cell.cast(pl.Int64, strict=False).cast(pl.String))
+        usable = pl.when(cell.abs() < limit).then(exact.otherwise(cell.cast(pl.String)))
+        cells = cells.to_frame().select(usable).to_series()
+    ids = cells.cast(pl.String)
+    if cells.dtype.is_integer() and not ids.null_count():
+        return ids
+    if ids.null_count() or ids.str.contains(r"[^ -~]|^[ #]| $").any():
+        ids = ids.str.normalize("NFC").str.replace_all(r"[\s\x00]", " ").str.strip_chars().fill_null("")
+        ids = ids.str.replace(SPREADSHEET_ERROR + ".*", "")
+    return ids

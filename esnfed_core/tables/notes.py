@@ -1,0 +1,57 @@
+"""Rows that are not observations: units, footnotes, totals and blank lines."""
+
+import numpy as np
+import polars as pl
+
+from esnfed_core.arrays import Flags, Integers
+from esnfed_core.tables.numbers import MISSING
+from esnfed_core.tables.table import NO_ROWS, Table, rows_where
+
+_NUMBER = r"^[^\p{L}]*\d[^\p{L}]*([eE][+-]?\d+)?$"
+_TOTAL = (
+    r"(?i)^\W*((grand |sub-?)?totals?|sum|summe|(ins)?gesamt|average|mean|median"
+    r"|min(imum)?|max(imum)?|high|low|count)\b|\btotal\s*$"
+)
+_LAST_ROWS = 20
+
+
+def undated_notes(table: Table, cells: pl.Series, times: pl.Series) -> Integers:
+    """The rows without a time, once it is certain that none is an observation."""
+    rows = rows_where(times.is_null())
+    text = cells.gather(rows).cast(pl.String, strict=False).str.strip_chars().str.to_lowercase()
+    first_dated = times.is_not_null().arg_max() or 0
+    heading = (rows < first_dated) & _flags(text.str.contains(r"^\D*$") & ~text.is_in(MISSING))
+    captions = (column for column in (cells, table.captions) if column is not None)
+    total = np.any([_matches(column.gather(rows), _TOTAL) for column in captions], axis=0)
+    numeric = np.any([_holds_number(column.gather(rows)) for column in table.values.values()], axis=0)
+    faults = rows[numeric & ~heading & ~total]
+    if len(faults):
+        raise table.fault(
+            cells,
+            faults[0],
+            "is not a date, timestamp or whole number in the form of the rest of the column. "
+            "Correct it or remove the row. Dates are safest as 2024-01-31.",
+        )
+    return rows
+
+
+def closing_total(table: Table) -> Integers:
+    """In a table without times, the last row if its caption, and not the row's above, says "Total"."""
+    if table.captions is None or table.captions.dtype != pl.String:
+        return NO_ROWS
+    captions = table.captions.tail(_LAST_ROWS)
+    written = rows_where(captions.str.strip_chars() != "")[-2:]
+    totals = _matches(captions.gather(written), _TOTAL).tolist()
+    return written[1:] + len(table) - len(captions) if totals == [False, True] else NO_ROWS
+
+
+def _holds_number(cells: pl.Series) -> Flags:
+    return _matches(cells, _NUMBER) if cells.dtype == pl.String else _flags(cells.is_not_null())
+
+
+def _matches(cells: pl.Series, pattern: str) -> Flags:
+    return _flags(cells.cast(pl.String).str.contains(pattern))
+
+
+def _flags(flags: pl.Series) -> Flags:
+    return flags.fill_null(False).to_numpy()

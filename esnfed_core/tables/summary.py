@@ -1,0 +1,56 @@
+"""What was read, in figures that a file's owner can compare with the file."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from esnfed_core.arrays import Floats
+from esnfed_core.tables.panel import Panel
+from esnfed_core.tables.settings import DataSettings
+from esnfed_core.tables.table import NO_ROWS
+
+
+def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | None = None) -> dict[str, Any]:
+    """Ready for JSON. A column's count, mean and range leave out values that were carried forward."""
+    columns = {}
+    for position, name in enumerate(data.inputs):
+        carried = panel.counts.carried.get(position, NO_ROWS)
+        values = np.delete(panel.inputs[:, position], carried) if len(carried) else panel.inputs[:, position]
+        columns[name] = _describe(values) | {"carried_forward": len(carried)}
+    labelled = panel.target[~np.isnan(panel.target)]
+    summary = {
+        "rows": panel.n_rows,
+        "entities": panel.n_entities,
+        "first": _as_json(panel.times.min()),
+        "last": _as_json(panel.times.max()),
+        "skipped_rows": panel.counts.skipped_rows,
+        "incomplete_rows": panel.counts.incomplete_rows,
+        "missing_targets": panel.n_rows - len(labelled),
+    }
+    if panel.held_out is not None:
+        summary["held_out_rows"] = int(panel.held_out.sum())
+    if classes is None:
+        columns.setdefault(data.target, _describe(labelled))
+    else:
+        numbers = np.array([label if isinstance(label, int) else np.nan for label in classes], np.float64)
+        columns[data.target] = _describe(numbers[labelled.astype(np.intp)]) | {"count": len(labelled)}
+        last = panel.target[panel.offsets[1:] - 1] if panel.n_rows else labelled
+        summary["classes"] = {str(label): int((last == index).sum()) for index, label in enumerate(classes)}
+        summary["unlabelled_entities"] = int(np.isnan(last).sum())
+    return summary | {"columns": columns}
+
+
+def _describe(values: Floats) -> dict[str, Any]:
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return {"count": 0, "mean": None, "min": None, "max": None}
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = values.mean()
+    mean = mean if np.isfinite(mean) else (values / len(values)).sum()
+    return {"count": len(values), "mean": float(mean), "min": float(values.min()), "max": float(values.max())}
+
+
+def _as_json(time: object) -> object:
+    return time.isoformat() if isinstance(time, date) else time

@@ -1,0 +1,80 @@
+"""Excel and OpenDocument workbooks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import fastexcel
+import polars as pl
+
+from esnfed_core.errors import EsnfedError
+from esnfed_core.tables.headers import HEAD_ROWS, Header, Request, find_header
+from esnfed_core.tables.table import Table
+
+
+class _Sheet(NamedTuple):
+    found: Header
+    name: str
+    header: list[str]
+
+
+def read_workbook(path: Path, request: Request) -> Table:
+    with _open(path) as book:
+        sheet = _choose_sheet(book, request.own_names, request.hints.sheet, path)
+        origin, first = f"{path}, sheet {sheet.name!r}", sheet.found.row + 1
+        positions = request.locate(sheet.header, origin)
+        texts, numbers = (_cells(book, sheet.name, dtypes=dtype)[first:] for dtype in ("string", "float"))
+
+    def column(position: int) -> pl.Series:
+        cells = texts.to_series(position).alias(sheet.header[position].strip())
+        if position == positions.time and cells.str.contains(r"^\d{4}-.* (\d\d:){2}\d\d").any():
+            timed = cells.str.contains(r":\d\d") & ~cells.str.ends_with(" 00:00:00")
+            return cells if timed.any() else cells.str.strip_suffix(" 00:00:00")
+        if position in positions.values.values():
+            # As text, numbers come rounded. As numbers, dates would pass for their serial numbers.
+            exact = numbers.to_series(position)
+            rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
+            return exact.cast(pl.String).zip_with(rounded, cells).alias(cells.name)
+        return cells
+
+    table = positions.table(column, origin, lambda row: f"row {first + row + 1}")
+    return replace(table, captions=texts.to_series(0), decimal=None)
+
+
+def read_header(path: Path, sheet: str | None) -> list[str]:
+    with _open(path) as book:
+        return _choose_sheet(book, (), sheet, path).header
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[fastexcel.ExcelReader]:
+    try:
+        yield fastexcel.read_excel(path.read_bytes())
+    except fastexcel.FastExcelError:
+        raise EsnfedError(
+            f"{path} cannot be opened as a workbook. It may be damaged, password-protected or a zip archive. "
+            "Save the table again as .xlsx or CSV."
+        ) from None
+
+
+def _cells(book: fastexcel.ExcelReader, sheet: str, **options: Any) -> pl.DataFrame:
+    return book.load_sheet(sheet, header_row=None, skip_rows=0, **options).to_polars()
+
+
+def _choose_sheet(
+    book: fastexcel.ExcelReader, wanted: Sequence[str], named: str | None, path: Path
+) -> _Sheet:
+    if named is not None and named not in book.sheet_names:
+        raise EsnfedError(f"{path} has no sheet {named!r}. Set `sheet` to one of {book.sheet_names}.")
+    sheets = []
+    for name in book.sheet_names if named is None else [named]:
+        rows = _cells(book, name, dtypes="string", n_rows=HEAD_ROWS).fill_null("").rows()
+        found = find_header(rows, wanted)
+        sheets.append(_Sheet(found, name, list(rows[found.row]) if rows else []))
+    best = max(sheets, key=lambda sheet: sheet.found)
+    rivals = [sheet.name for sheet in sheets if sheet.found.matches == best.found.matches > 0]
+    if len(rivals) > 1:
+        raise EsnfedError(f"{path} has the job's columns on several sheets. Set `sheet` to one of {rivals}.")
+    return best
