@@ -24,9 +24,7 @@ class Settings(BaseModel):
         known = list(cls.model_fields)
         for key in table if isinstance(table, Mapping) else ():
             if key not in known:
-                nearest = difflib.get_close_matches(str(key).lower(), known, n=1)
-                advice = f"Did you mean {nearest[0]!r}?" if nearest else f"The keys are {', '.join(known)}."
-                raise ValueError(f"unknown key {key!r}. {advice}")
+                raise ValueError(f"unknown key {key!r}. {nearest_advice(str(key), known)}")
         return table
 
     @classmethod
@@ -39,6 +37,11 @@ class Settings(BaseModel):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         return cls.parse(read_toml(Path(path)), str(path))
+
+
+def nearest_advice(name: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(known)}."
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,0 +1,85 @@
+"""The design matrix Z of some examples under one reservoir, which need never be held whole."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from esnfed_core.arrays import Floats, Integers
+from esnfed_core.examples import Examples
+from esnfed_core.reservoir import Reservoir
+from esnfed_core.scaling import Scaling
+
+_BLOCK_VALUES = 1 << 21
+
+
+class Design:
+    def __init__(self, examples: Examples, scaling: Scaling, reservoir: Reservoir, cache_bytes: int = 0):
+        self.examples = examples
+        self.scaling = scaling
+        self.reservoir = reservoir
+        self.n_features = examples.task.n_features(reservoir.n_features)
+        self._fits_cache = 8 * self.n_features * len(examples.targets) <= cache_bytes
+        self._cache: list[tuple[Integers, Floats]] | None = None
+
+    @cached_property
+    def inputs(self) -> Floats:
+        return self.scaling.inputs(self.examples.inputs)
+
+    def targets(self, chosen: Integers | slice = slice(None)) -> Floats:
+        """What the readout should give for these examples: one-hot classes, or the scaled target."""
+        raw = self.examples.targets[chosen, None]
+        if self.examples.per_entity:
+            one_hot: Floats = (raw == np.arange(self.examples.task.n_targets)).astype(np.float64)
+            return one_hot
+        return self.scaling.targets(raw)
+
+    def blocks(self) -> Iterator[tuple[Integers, Floats]]:
+        """(example numbers, their rows of Z), a few megabytes at a time. Kept for next time if they fit."""
+        if self._fits_cache and self._cache is None:
+            self._cache = [(numbers, features.copy()) for numbers, features in self._harvest()]
+        return self._harvest() if self._cache is None else iter(self._cache)
+
+    def batches(self, parts: Integers, wanted: Sequence[int]) -> Iterator[tuple[Floats, Floats]]:
+        """(Z, Y) of the examples in the wanted parts."""
+        chosen = np.isin(parts, wanted)
+        for numbers, features in self.blocks():
+            keep = chosen[numbers]
+            if keep.all():
+                yield features, self.targets(numbers)
+            elif keep.any():
+                yield features[keep], self.targets(numbers[keep])
+
+    def grams(self, parts: Integers, n_parts: int) -> Floats:
+        """[Z, Y]ᵀ[Z, Y] of each part."""
+        if not self.examples.per_entity:
+            return self.reservoir.grams(self.inputs, self.examples.offsets, self.targets(), parts, n_parts)
+        width = self.n_features + self.examples.task.n_targets
+        grams = np.zeros((n_parts, width, width))
+        for numbers, features in self.blocks():
+            for part, gram in enumerate(grams):
+                keep = parts[numbers] == part
+                joined = np.hstack([features[keep], self.targets(numbers[keep])])
+                gram += joined.T @ joined
+        return grams
+
+    def scores(self, weights: Floats) -> Floats:
+        """Z · weights."""
+        if not self.examples.per_entity and self._cache is None:
+            return self.reservoir.read_out(self.inputs, self.examples.offsets, weights)[0]
+        scores = np.empty((len(self.examples.targets), weights.shape[1]))
+        for numbers, features in self.blocks():
+            scores[numbers] = features @ weights
+        return scores
+
+    def _harvest(self) -> Iterator[tuple[Integers, Floats]]:
+        offsets = self.examples.offsets
+        if not self.examples.per_entity:
+            yield from self.reservoir.blocks(self.inputs, offsets)
+            return
+        step = max(_BLOCK_VALUES // self.n_features, 256)
+        for first in range(0, len(offsets) - 1, step):
+            bounds = offsets[first : first + step + 1]
+            inputs = self.inputs[bounds[0] : bounds[-1]]
+            features = self.reservoir.pooled(inputs, bounds - bounds[0], self.examples.task.pool)
+            yield np.arange(first, first + len(features)), features

@@ -1,0 +1,86 @@
+"""Forecasts as corrections to a baseline, so that a readout of zeros is already a sound model.
+
+level, change:  y[t] = v[t+h] − v[t]                        zero is "no change"
+volatility:     y[t] = log(realised[t+1..t+h] / ewma[t])    zero is the EWMA forecast
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from esnfed_core.arrays import Floats, Integers
+from esnfed_core.scaling import Scaling
+from esnfed_core.signals import CHANGE, DAY, EWMA, LEVEL, N_SIGNALS, SIGNALS, YEAR, trace_signals
+from esnfed_core.task import TaskSettings
+
+# Quoted series stand still for days. Floors, as shares of the year's volatility, keep logarithms finite.
+_INPUT_FLOOR = 0.1
+_TARGET_FLOOR = 0.02
+
+_RATIOS = [at for at in range(DAY, N_SIGNALS) if at != EWMA]
+N_VOLATILITY_RATIOS = len(_RATIOS)
+HAR_RATIOS = (0, 1, 2)
+LOG_EWMA = N_VOLATILITY_RATIOS
+
+
+def signal_names(task: TaskSettings) -> list[str]:
+    if task.predict != "volatility":
+        return ["level", "change"]
+    return [*(f"{SIGNALS[at]} over ewma" for at in _RATIOS), "log ewma", "change over ewma", "level"]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """A series as a forecaster sees it on each row."""
+
+    task: TaskSettings
+    level: Floats
+    volatility: Floats
+    inputs: Floats
+
+    @classmethod
+    def of(cls, task: TaskSettings, values: Floats, offsets: Integers, memory: Floats) -> "Outlook":
+        signals = trace_signals(np.ascontiguousarray(values), offsets, memory)
+        level = signals[:, LEVEL].copy()
+        floor = _INPUT_FLOOR * signals[:, YEAR]
+        volatility = np.maximum(signals[:, EWMA], floor)
+        if task.predict != "volatility":
+            return cls(task, level, volatility, signals[:, [LEVEL, CHANGE]])
+        with np.errstate(all="ignore"):
+            ratios = np.log(np.maximum(signals[:, _RATIOS], floor[:, None]) / volatility[:, None])
+            inputs = np.column_stack([ratios, np.log(volatility), signals[:, CHANGE] / volatility, level])
+        inputs[volatility == 0] = np.nan
+        return cls(task, level, volatility, inputs)
+
+    def targets(self, values: Floats, offsets: Integers) -> Floats:
+        """y[t], or NaN where the future is unknown or belongs to another entity."""
+        horizon = self.task.horizon
+        if self.task.predict == "volatility":
+            squares = pl.Series(np.diff(self.level, prepend=np.nan) ** 2, nan_to_null=True)
+            realised = squares.rolling_mean(horizon).shift(-horizon).clip(0).sqrt().to_numpy()
+            with np.errstate(all="ignore"):
+                targets = np.log(np.maximum(realised / self.volatility, _TARGET_FLOOR))
+            targets[self.volatility == 0] = np.nan
+        else:
+            targets = pl.Series(values).shift(-horizon).to_numpy() - self.level
+        ends = np.repeat(offsets[1:], np.diff(offsets))
+        known = ~np.isnan(values) & ~np.isnan(pl.Series(values).shift(-horizon).to_numpy())
+        return np.where(known & (np.arange(len(values)) + horizon < ends), targets, np.nan)
+
+    def or_typical(self, scaling: Scaling) -> "Outlook":
+        """Until a series has moved, take it to be as volatile as the training data."""
+        if self.task.predict == "volatility":
+            typical = np.exp(scaling.center[LOG_EWMA])
+        else:
+            typical = scaling.scale[CHANGE]
+        return replace(self, volatility=np.where(self.volatility > 0, self.volatility, typical))
+
+    def error_scale(self) -> Floats:
+        """How large an error is to be expected on each row, up to one factor."""
+        return np.ones_like(self.level) if self.task.predict == "volatility" else self.volatility
+
+    def in_user_units(self, corrections: Floats) -> Floats:
+        if self.task.predict == "volatility":
+            return self.volatility[:, None] * np.exp(corrections)
+        return corrections + self.level[:, None] if self.task.predict == "level" else corrections

@@ -1,0 +1,118 @@
+"""What daily scoring remembers of each entity, and the file that keeps it overnight."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from esnfed_core import stored
+from esnfed_core.arrays import Floats, Integers
+from esnfed_core.errors import EsnfedError
+from esnfed_core.files import write_atomically
+from esnfed_core.model import Model
+from esnfed_core.signals import blank_memory
+from esnfed_core.tables import Panel
+
+FORMAT_VERSION = 1
+_NEVER = np.iinfo(np.int64).min
+
+
+@dataclass
+class History:
+    """One row per entity in each array."""
+
+    seen: Integers
+    last_time: Integers
+    last_inputs: Floats
+    signals: Floats
+    states: list[Floats]  # per member
+
+    @classmethod
+    def blank(cls, model: Model, n: int, keep_states: bool = True) -> Self:
+        return cls(
+            np.zeros(n, np.int64),
+            np.full(n, _NEVER),
+            np.full((n, len(model.data.inputs)), np.nan),
+            blank_memory(n if keep_states or model.task.kind == "forecast" else 0),
+            [np.zeros((n, member.reservoir.size)) for member in model.members if keep_states],
+        )
+
+    @classmethod
+    def from_list(cls, arrays: list[NDArray[Any]]) -> Self:
+        return cls(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4:])
+
+    def to_list(self) -> list[NDArray[Any]]:
+        return [self.seen, self.last_time, self.last_inputs, self.signals, *self.states]
+
+
+class Histories:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._places: dict[str, int] = {}
+        self._arrays = History.blank(model, 0).to_list()
+        self._time_type: str | None = None
+
+    def resume(self, panel: Panel) -> tuple[Panel, History]:
+        """The rows not yet seen, with gaps filled from the past, and their entities' history."""
+        places = self._find(panel)
+        known = History.from_list(self._arrays)
+        entity = places[panel.entity_of_rows()]
+        if np.isnan(panel.inputs).any():
+            filled = np.where(np.isnan(panel.inputs), known.last_inputs[entity], panel.inputs)
+            panel = replace(panel, inputs=filled)
+        fresh = ~np.isnan(panel.inputs).any(axis=1)
+        if self._model.data.time is not None:
+            if self._time_type not in (None, str(panel.times.dtype)):
+                raise EsnfedError(f"Earlier times were of type {self._time_type}. Write these the same way.")
+            self._time_type = str(panel.times.dtype)
+            fresh &= panel.times.to_physical().to_numpy() > known.last_time[entity]
+        if not fresh.any():
+            raise EsnfedError("No complete row is later than those already scored. Give newer rows.")
+        if not fresh.all():
+            panel = panel.take(np.flatnonzero(fresh))
+            places = self._find(panel)
+        return panel, History.from_list([array[places] for array in self._arrays])
+
+    def remember(self, panel: Panel, history: History) -> None:
+        last = panel.offsets[1:] - 1
+        history.last_time = panel.times.to_physical().to_numpy()[last]
+        history.last_inputs = panel.inputs[last]
+        places = self._find(panel)
+        for array, update in zip(self._arrays, history.to_list(), strict=True):
+            array[places] = update
+
+    def save(self, path: Path) -> None:
+        header = {"model": _fingerprint(self._model), "entities": list(self._places), "time": self._time_type}
+        arrays = {str(at): array[: len(self._places)] for at, array in enumerate(self._arrays)}
+        write_atomically({path: stored.pack("state", FORMAT_VERSION, header, arrays)}, private=True)
+
+    @classmethod
+    def load(cls, model: Model, path: Path) -> Self:
+        header, arrays = stored.unpack(stored.read_file(path), "state", FORMAT_VERSION, str(path))
+        if header["model"] != _fingerprint(model):
+            raise EsnfedError(
+                f"{path} belongs to another model. Score all rows into a new state file."
+            )
+        histories = cls(model)
+        histories._places = {entity: place for place, entity in enumerate(header["entities"])}
+        histories._arrays = [arrays[str(at)].copy() for at in range(len(arrays))]
+        histories._time_type = header["time"]
+        return histories
+
+    def _find(self, panel: Panel) -> Integers:
+        """Each entity's row in the arrays, which grow to make room for new ones."""
+        names = [""] if panel.entities is None else panel.entities.to_list()
+        places = np.array([self._places.setdefault(name, len(self._places)) for name in names])
+        if len(self._places) > len(self._arrays[0]):
+            room = History.blank(self._model, len(self._places)).to_list()
+            self._arrays = [np.concatenate(pair) for pair in zip(self._arrays, room, strict=True)]
+        return places
+
+
+def _fingerprint(model: Model) -> str:
+    """Of the weights and scaling alone, so that a state outlives changes to the model file's header."""
+    parts = [model.scaling.to_arrays(), *(member.reservoir.to_arrays() for member in model.members)]
+    return hashlib.sha256("".join(map(stored.digest, parts)).encode()).hexdigest()

@@ -1,0 +1,46 @@
+"""One self-contained page that answers: is this model better than the obvious alternative?"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Literal
+
+import jinja2
+
+from esnfed_core.model import Model
+from esnfed_core.report.charts import charts_of
+
+ALONE = "This site alone"
+
+
+def render_report(
+    model: Model, record: Mapping[str, Any], audience: Literal["hub", "site", "evaluation"] = "hub"
+) -> str:
+    """`record` is a run.json, or the like of one. Every name in it is escaped."""
+    own_name = "Federated model" if audience == "site" else "This model"
+    metrics = record["metrics"]
+    contenders = {own_name: metrics, **metrics["baselines"]} if metrics else {}
+    charts = charts_of(contenders, record.get("fit", {}))
+    return _template().render(
+        model=model, record=record, audience=audience, metrics=metrics, contenders=contenders, charts=charts
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("esnfed_core.report", "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["figure"] = _figure
+    environment.filters["percent"] = lambda share: f"{share:.1%}".replace("-", "−")
+    return environment.get_template("report.html")
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_figure, value))
+    if isinstance(value, dict):
+        return "; ".join(f"{key}: {_figure(item)}" for key, item in value.items()) or "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else "–" if value is None else str(value)

@@ -1,0 +1,111 @@
+"""Scoring tables with a model, all at once or day by day."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from esnfed_core.arrays import Floats, Integers
+from esnfed_core.design import Design
+from esnfed_core.errors import EsnfedError
+from esnfed_core.evaluation import blend, central_level
+from esnfed_core.examples import Examples, forecast_inputs, positions
+from esnfed_core.forecasting import Outlook
+from esnfed_core.histories import Histories, History
+from esnfed_core.model import Link, Model
+from esnfed_core.tables import Panel, Source, read_panel
+from esnfed_core.tables.settings import FileSettings
+
+
+class Scorer:
+    """Remembers each entity's history, so that each call goes on where the last one ended."""
+
+    def __init__(self, model: Model, state: str | Path | None = None) -> None:
+        if model.task.kind == "classify":
+            raise EsnfedError("A classify model reads whole histories and keeps no state. Score without one.")
+        self.model = model
+        self._histories = Histories(model) if state is None else Histories.load(model, Path(state))
+
+    def score(self, source: Source, *, file: FileSettings | None = None) -> pl.DataFrame:
+        """Score the rows that are later than those already seen."""
+        panel = _read(self.model, source, file, keep_unfilled=True)
+        panel, history = self._histories.resume(panel)
+        frame = _score_rows(self.model, panel, history)
+        self._histories.remember(panel, history)
+        return frame
+
+    def save(self, path: str | Path) -> None:
+        self._histories.save(Path(path))
+
+
+def predict(model: Model, source: Source, file: FileSettings | None, link: Link | None) -> pl.DataFrame:
+    panel = _read(model, source, file)
+    if model.task.kind == "classify":
+        return _score_entities(model, panel, link)
+    return _score_rows(model, panel, History.blank(model, panel.n_entities, keep_states=False))
+
+
+def _read(model: Model, source: Source, file: FileSettings | None, keep_unfilled: bool = False) -> Panel:
+    forecasts = model.task.kind == "forecast"
+    data = model.data if model.data.held_out is None else model.data.model_copy(update={"held_out": None})
+    return read_panel(source, data, need_target=forecasts, file=file, keep_unfilled=keep_unfilled)
+
+
+def _score_entities(model: Model, panel: Panel, link: Link | None) -> pl.DataFrame:
+    model.check_link(link)
+    examples = Examples.of(panel, model.data, model.task)
+    scores = [Design(examples, model.scaling, each.reservoir).scores(each.weights) for each in model.members]
+    chances = blend(model, scores, link)
+    labels = pl.Series(model.task.classes, strict=False)
+    columns = {"prediction": labels.gather(chances.argmax(axis=1))}
+    columns |= {f"p_{label}": pl.Series(chance) for label, chance in zip(labels, chances.T, strict=True)}
+    return _frame({model.data.entity: panel.entities}, columns)
+
+
+def _score_rows(model: Model, panel: Panel, history: History) -> pl.DataFrame:
+    """Moves `history` on past these rows."""
+    offsets, lengths = panel.offsets, np.diff(panel.offsets)
+    outlook = None
+    inputs = panel.inputs
+    if model.task.kind == "forecast":
+        outlook = Outlook.of(model.task, panel.target, offsets, history.signals)
+        inputs = forecast_inputs(outlook, inputs, model.data)
+    answers = blend(model, _read_out(model, model.scaling.inputs(inputs), offsets, history))
+    if model.warm_up > history.seen.min(initial=model.warm_up):
+        # A reservoir that has only just started says nothing yet: a forecast falls back on its baseline.
+        cold = positions(offsets) + np.repeat(history.seen, lengths) < model.warm_up
+        answers[cold] = np.nan if outlook is None else 0
+    history.seen += lengths
+
+    names = ["prediction", *(f"q_{level:g}" for level in model.levels)]
+    point = answers[:, [central_level(model.levels)]]
+    values = np.hstack([point, answers]) if model.levels else point
+    if outlook is not None:
+        outlook = outlook.or_typical(model.scaling)
+        if model.interval is not None:
+            names += ["lower", "upper"]
+            values = np.hstack([values, point + outlook.error_scale()[:, None] * model.interval])
+        values = outlook.in_user_units(values)
+    entities = None if panel.entities is None else panel.entities.gather(panel.entity_of_rows())
+    return _frame(
+        {model.data.entity: entities, model.data.time: panel.times},
+        {name: pl.Series(column, nan_to_null=True) for name, column in zip(names, values.T, strict=True)},
+    )
+
+
+def _read_out(model: Model, inputs: Floats, offsets: Integers, history: History) -> list[Floats]:
+    scores = []
+    for at, member in enumerate(model.members):
+        start = history.states[at] if history.states else None
+        score, end = member.reservoir.read_out(inputs, offsets, member.weights, start)
+        if history.states:
+            history.states[at] = end
+        scores.append(score)
+    return scores
+
+
+def _frame(keys: dict[str | None, pl.Series | None], columns: dict[str, pl.Series]) -> pl.DataFrame:
+    named = {name: key for name, key in keys.items() if name is not None and key is not None}
+    for name in named.keys() & columns.keys():
+        raise EsnfedError(f"The column {name!r} has the name of an output. Rename it, and train again.")
+    return pl.DataFrame(named | columns)

@@ -1,0 +1,1 @@
+"""Readout solvers, as pure functions."""

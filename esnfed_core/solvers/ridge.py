@@ -1,0 +1,106 @@
+"""Ridge from Gram matrices of [Z, Y], whose first column is the constant 1.
+
+`penalised` holds 1 for each weight that the penalty acts on and 0 for each that is left free.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from esnfed_core.arrays import Floats
+
+# Below this share of the Gram's trace, rounding in the Gram would outweigh the penalty.
+_SMALLEST_PENALTY = 1e-14
+# Errors this close are a tie, which the larger penalty wins.
+_TIE = 1e-4
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The outcome of cross-validation. `fold_weights` were each fitted without the fold that they score."""
+
+    penalty: float
+    error: float
+    fold_weights: Floats
+
+
+def ridge_path(gram: Floats, penalised: Floats, penalties: Floats) -> Floats:
+    """For each λ, the W that minimises ‖ZW − Y‖² + λ‖W[penalised]‖², as (penalties, features, targets)."""
+    free, held = np.flatnonzero(penalised == 0), np.flatnonzero(penalised)
+    rest = np.concatenate([held, np.arange(len(penalised), len(gram))])
+    # Regress the free columns out of all others; one eigendecomposition then serves every penalty.
+    on_free = np.linalg.lstsq(gram[np.ix_(free, free)], gram[np.ix_(free, rest)], rcond=1e-12)[0]
+    reduced = gram[np.ix_(rest, rest)] - gram[np.ix_(rest, free)] @ on_free
+    n = len(held)
+    moments, cross = reduced[:n, :n], reduced[:n, n:]
+    penalties = np.maximum(penalties, _SMALLEST_PENALTY * np.trace(gram[:n, :n]) / 100)
+    if len(penalties) == 1:
+        moments[np.diag_indices(n)] += penalties[0]
+        solved = np.linalg.solve(moments, cross)[None]
+    else:
+        values, vectors = np.linalg.eigh(moments)
+        shrunk = (vectors.T @ cross) / (values.clip(0) + penalties[:, None])[:, :, None]
+        solved = np.tensordot(shrunk, vectors, (1, 1)).swapaxes(1, 2)
+    weights = np.empty((len(penalties), len(penalised), cross.shape[1]))
+    weights[:, held] = solved
+    weights[:, free] = on_free[:, n:] - on_free[:, :n] @ solved
+    return weights
+
+
+def solve_ridge(gram: Floats, penalised: Floats, penalty: float) -> Floats:
+    weights: Floats = ridge_path(gram, penalised, np.array([penalty]))[0]
+    return weights
+
+
+def squared_errors(gram: Floats, path: Floats) -> Floats:
+    """‖ZW − Y‖² for each W of a path."""
+    n_targets = path.shape[2]
+    minus_one = np.broadcast_to(-np.eye(n_targets), (len(path), n_targets, n_targets))
+    extended = np.concatenate([path, minus_one], axis=1).swapaxes(1, 2)
+    errors: Floats = (np.tensordot(extended, gram, 1) * extended).sum(axis=(1, 2))
+    return errors.clip(0)
+
+
+def splits(folds: Floats, forward: bool) -> Iterator[tuple[Floats, Floats]]:
+    """(training Gram, validation Gram). Going forward, a fold is predicted from earlier folds only."""
+    if len(folds) == 1:
+        yield folds[0], folds[0]
+        return
+    for at in range(1 if forward else 0, len(folds)):
+        later = 0 if forward else folds[at + 1 :].sum(axis=0)
+        yield folds[:at].sum(axis=0) + later, folds[at]
+
+
+def choose(folds: Floats, penalties: Floats, paths: Sequence[Floats], against_baseline: bool) -> Choice:
+    """Pick among ascending penalties, given one path of weights for each of `splits`.
+
+    Against a baseline, which the last penalty stands for, a smaller one must win by two standard
+    errors, so that a model with no steady signal shrinks all the way.
+    """
+    scored = folds[len(folds) - len(paths) :]
+    errors = np.array([squared_errors(gram, path) for gram, path in zip(scored, paths, strict=True)])
+    if against_baseline:
+        ratios = (errors + 1e-300) / (errors[:, -1:] + 1e-300)
+        risk = ratios.mean(axis=0) + 2 * ratios.std(axis=0) / np.sqrt(max(len(paths) - 1, 1))
+    else:
+        risk = errors.sum(axis=0) / scored[:, 0, 0].sum()
+    best = np.flatnonzero(risk <= risk.min() * (1 + _TIE))[-1]
+    return Choice(float(penalties[best]), float(risk[best]), np.array([path[best] for path in paths]))
+
+
+def validate_ridge(folds: Floats, penalised: Floats, forward: bool, penalty: float | None = None) -> Choice:
+    """Cross-validate from the folds' Grams alone: over a grid of penalties, or at the one given."""
+    n_examples, trace = folds[:, 0, 0].sum(), np.trace(folds, axis1=1, axis2=2).sum()
+    if penalty is None:
+        low, high = np.ceil(2 * np.log10([_SMALLEST_PENALTY * trace, 1e3 * n_examples]))
+        penalties = np.append(10 ** (np.arange(low, high + 1) / 2), baseline_penalty(n_examples))
+    else:
+        penalties = np.array([penalty])
+    paths = [ridge_path(training, penalised, penalties) for training, _ in splits(folds, forward)]
+    return choose(folds, penalties, paths, against_baseline=forward and penalty is None)
+
+
+def baseline_penalty(n_examples: float) -> float:
+    """A penalty that leaves nothing of the penalised weights."""
+    return float(10 ** np.ceil(np.log10(n_examples) + 15))
