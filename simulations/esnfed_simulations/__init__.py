@@ -1,1 +1,5 @@
 """Whole federations on one machine."""
+
+from esnfed_simulations.simulation import Run, simulate
+
+__all__ = ["Run", "simulate"]

@@ -1,0 +1,3 @@
+from esnfed_cli.main import main
+
+main()

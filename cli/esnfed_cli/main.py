@@ -1,0 +1,50 @@
+"""The entry point. Commands import what they need when they run, so that --help is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from esnfed_cli import models, simulation
+from esnfed_core.errors import EsnfedError
+
+app = typer.Typer(
+    help="Train one Echo State Network across institutions that cannot share their records.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (simulation, models):
+    commands.register(app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("esnfed-flower"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Being told to stop unwinds like Ctrl-C, so that child processes and drafts are cleaned up.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) is not signal.SIG_IGN:
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        app(prog_name="esnfed")
+    except (EsnfedError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Use a smaller reservoir.size, or fewer validation.folds.")

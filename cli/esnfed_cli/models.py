@@ -1,0 +1,113 @@
+"""Commands that use a trained model."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from esnfed_cli.output import print_scores
+from esnfed_core.errors import EsnfedError
+
+if TYPE_CHECKING:
+    from esnfed_core.model import Link, Model
+    from esnfed_core.tables.settings import FileSettings
+
+ModelPath = Annotated[Path, typer.Argument(help="A model file, or the folder of a run.")]
+DataPath = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+PolicyPath = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A policy whose [file] table maps column names.")
+]
+
+
+def predict(
+    model: ModelPath,
+    data: DataPath,
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where the predictions go.")],
+    state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Go on from this state if it exists, and update it.")
+    ] = None,
+    policy: PolicyPath = None,
+) -> None:
+    """Score new data with a model."""
+    from esnfed_core.model import load_model
+    from esnfed_core.tables import write_csv
+
+    if out.resolve() in {path.resolve() for path in (model, data, state, policy) if path is not None}:
+        raise EsnfedError(f"--out would overwrite {out}, which this command reads. Choose another name.")
+    trained = load_model(model)
+    if state is None:
+        predictions = trained.predict(data, file=_file_settings(policy), link=_link(trained))
+        write_csv(predictions, out)
+    else:
+        scorer = trained.scorer(state if state.exists() else None)
+        predictions = scorer.score(data, file=_file_settings(policy))
+        # In this order, a failure can repeat rows but never skip them.
+        write_csv(predictions, out)
+        scorer.save(state)
+    typer.echo(f"Wrote {len(predictions):,} rows to {out}")
+    if blank := predictions["prediction"].null_count():
+        typer.echo(f"{blank:,} are blank: a history's first {trained.warm_up} rows only warm the model up.")
+
+
+def evaluate(
+    model: ModelPath,
+    data: DataPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the report goes.")],
+    policy: PolicyPath = None,
+) -> None:
+    """Report on a model against new data, with input drift."""
+    from esnfed_core import monitoring
+    from esnfed_core.files import write_atomically
+    from esnfed_core.model import load_model
+    from esnfed_core.report import render_report
+    from esnfed_core.results import RECORD_FILE, REPORT_FILE
+
+    if (out / RECORD_FILE).exists():
+        raise EsnfedError(f"{out} holds a training run, whose report would be lost. Choose another folder.")
+    trained = load_model(model)
+    record = monitoring.evaluate(trained, data, file=_file_settings(policy), link=_link(trained))
+    page, scores = render_report(trained, record, "evaluation"), json.dumps(record, indent=1)
+    write_atomically({out / REPORT_FILE: page.encode(), out / "evaluation.json": scores.encode()})
+    print_scores(record["metrics"])
+    if drifted := [name for name, drift in record["drift"].items() if drift["drifted"]]:
+        typer.echo(f"Drifted since training: {', '.join(drifted)}")
+    typer.echo(f"Wrote report.html and evaluation.json to {out}")
+
+
+def inspect(
+    model: ModelPath, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show what a model needs, and how it was trained."""
+    import tomli_w
+
+    from esnfed_core.model import load_model
+
+    description = load_model(model).describe()
+    typer.echo(json.dumps(description, indent=1) if as_json else tomli_w.dumps(_without_nulls(description)))
+
+
+def _without_nulls(table: dict[str, object]) -> dict[str, object]:
+    kept = {key: value for key, value in table.items() if value is not None}
+    return {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+
+def _file_settings(policy: Path | None) -> "FileSettings | None":
+    if policy is None:
+        return None
+    from esnfed_client.policy import Policy
+
+    return Policy.load(policy).file
+
+
+def _link(model: "Model") -> "Link | None":
+    if not model.needs_link:
+        return None
+    from esnfed_server.language_model import link_of
+
+    return link_of(model)
+
+
+def register(app: typer.Typer) -> None:
+    for command in (predict, evaluate, inspect):
+        app.command()(command)

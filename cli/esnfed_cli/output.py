@@ -1,0 +1,58 @@
+"""What commands print."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import typer
+
+
+def progress_printer() -> Callable[[str], None]:
+    began = time.monotonic()
+    return lambda line: typer.echo(f"{time.monotonic() - began:5.1f} s  {line}", err=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (
+        Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(header)
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def measures_of(metrics: Mapping[str, Any]) -> dict[str, str]:
+    if "brier" in metrics:
+        return {"auc": "AUC", "brier": "Brier", "accuracy": "Accuracy"}
+    return {"rmse": "RMSE", "mae": "MAE"}
+
+
+def print_scores(metrics: Mapping[str, Any] | None) -> None:
+    if metrics is None:
+        return
+    measures = measures_of(metrics)
+    contenders = {"This model": metrics, **metrics["baselines"]}
+    rows = ([name, *(scores[key] for key in measures)] for name, scores in contenders.items())
+    print_table([f"On {metrics['examples']:,} examples", *measures.values()], rows)
+    if verdict := metrics.get("verdict"):
+        typer.echo(f"Against the strongest alternative ({verdict['against']}): {verdict['result']}.")
+
+
+def print_record(record: Mapping[str, Any]) -> None:
+    """A run.json, in brief."""
+    print_scores(record["metrics"])
+    if record["fit"].get("converged") is False:
+        typer.echo(f"Training stopped after {record['rounds']} rounds without converging.")
+    for note in record.get("notes", ()):
+        typer.echo(note)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:#.4g}"
+    return f"{value:,}" if isinstance(value, int) else "-" if value is None else str(value)

@@ -1,0 +1,64 @@
+"""Commands that run a whole federation on this machine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from esnfed_cli.output import measures_of, print_record, print_table, progress_printer
+
+if TYPE_CHECKING:
+    from esnfed_simulations import Run
+
+Out = Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the model and report go.")]
+
+
+def demo(out: Out = Path("out/demo")) -> None:
+    """Train a default-risk model across five banks, over real Flower processes."""
+    from esnfed_simulations.demo import run_demo
+
+    _print_run(run_demo(out, progress_printer()), out)
+
+
+def simulate(
+    job: Annotated[Path, typer.Argument(help="The job's TOML file.")],
+    data: Annotated[list[Path], typer.Argument(help="One file for each site, or one to share out.")],
+    out: Out,
+    sites: Annotated[int | None, typer.Option(metavar="N", help="Share one file out among N sites.")] = None,
+    engine: Annotated[str, typer.Option(metavar="local|flower|network", help="Where sites run.")] = "local",
+    partition: Annotated[str, typer.Option(help="even, time, column:NAME or dirichlet:ALPHA.")] = "even",
+) -> None:
+    """Run a job with simulated sites."""
+    import esnfed_simulations
+
+    progress = progress_printer()
+    _print_run(
+        esnfed_simulations.simulate(job, data, out, sites, engine, partition=partition, progress=progress),
+        out,
+    )
+
+
+def _print_run(run: "Run", out: Path) -> None:
+    scores = {name: own for name, own in run.own_scores.items() if own is not None}
+    if len(scores) > 1:
+        first = next(iter(scores.values()))
+        measures = dict(list(measures_of(first).items())[:2])
+        if len(run.model.task.classes) > 2:
+            measures = {"accuracy": "Accuracy", "brier": "Brier"}
+        header = [f"{name} {who}" for name in measures.values() for who in ("alone", "federated")]
+        rows = (
+            [
+                name,
+                own["examples"],
+                *(each[key] for key in measures for each in (*own["baselines"].values(), own)),
+            ]
+            for name, own in scores.items()
+        )
+        print_table(["Site", "Held out", *header], rows)
+    print_record(run.record)
+    typer.echo(f"Wrote the model, run.json and report.html to {out}")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)
+    app.command()(simulate)

@@ -1,0 +1,99 @@
+"""A job: the TOML file that says what to train."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.settings import Settings, read_toml
+from esnfed_core.tables.settings import DataSettings
+from esnfed_core.task import TaskSettings, ValidationSettings
+from esnfed_protocols.privacy import PrivacySettings
+from esnfed_protocols.strategy import AnyStrategy, Ridge
+
+Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+_PATH_KEYS = (("reservoir", "file"), ("strategy", "model"), ("strategy", "resume"))
+
+
+class FederationSettings(Settings):
+    timeout: Seconds = 300
+    wait: Seconds = 60
+    min_sites: Annotated[int, Field(ge=1)] | None = None
+    deliver: bool = True
+
+
+class Job(Settings):
+    version: int = 1
+    data: DataSettings
+    task: TaskSettings
+    reservoir: ReservoirSettings = Field(default_factory=ReservoirSettings)
+    strategy: AnyStrategy = Field(default_factory=Ridge)
+    validation: ValidationSettings = Field(default_factory=ValidationSettings)
+    privacy: PrivacySettings = Field(default_factory=PrivacySettings)
+    federation: FederationSettings = Field(default_factory=FederationSettings)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_formats(cls, table: Any) -> Any:
+        if isinstance(table, Mapping) and table.get("version", 1) != 1:
+            raise ValueError(f"this job is in format {table['version']!r}. Upgrade esnfed-flower to run it.")
+        return table
+
+    @model_validator(mode="after")
+    def _check_across_tables(self) -> Self:
+        data, kind = self.data, self.task.kind
+        if kind == "classify" and data.entity is None:
+            raise ValueError("classify gives one label per entity. Set data.entity to the column of ids.")
+        if kind != "forecast" and not data.inputs:
+            raise ValueError(f"data.inputs is missing. List the columns to {kind} from.")
+        if kind != "forecast" and data.target in data.inputs:
+            raise ValueError(
+                f"the target {data.target!r} is among data.inputs, so the model would be told the answer. "
+                'Remove it, or set task.kind = "forecast" to predict its later values.'
+            )
+        if self.validation.folds == 1 and (
+            self.strategy.l2 is None or len(self.reservoir.candidates({})) > 1
+        ):
+            raise ValueError("one fold cannot choose anything. Set strategy.l2, and no lists in [reservoir].")
+        self.strategy.check_fits(self.task)
+        self.privacy.check_fits(self.data, self.task, self.reservoir, self.strategy)
+        return self
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Paths in a job are relative to its file."""
+        tables = read_toml(Path(path))
+        for table, key in _PATH_KEYS:
+            settings = tables.get(table)
+            if isinstance(settings, dict) and isinstance(settings.get(key), str):
+                beside = Path(path).absolute().parent / settings[key]
+                settings[key] = str(beside) if beside.exists() else settings[key]
+        return cls.parse(tables, str(path))
+
+    @classmethod
+    def of(cls, job: "Job | Mapping[str, Any] | str | Path") -> "Job":
+        """A job from its file, or from the same tables as a dictionary."""
+        if isinstance(job, Job):
+            return job
+        return cls.parse(job, "The job") if isinstance(job, Mapping) else cls.load(job)
+
+    @property
+    def holds_out(self) -> bool:
+        return self.data.held_out is not None or self.validation.holdout > 0
+
+    @property
+    def n_parts(self) -> int:
+        """The training folds, and after them the held-out part."""
+        return self.validation.folds + self.holds_out
+
+    @property
+    def refits(self) -> bool:
+        """Whether the saved model also learns from the held-out part, once that has been scored."""
+        chosen = self.validation.refit
+        return self.holds_out and (self.data.held_out is None if chosen is None else chosen)
+
+    def quorum(self, n_on_roster: int) -> int:
+        """The fewest sites with which to train: by default over two thirds, and three if there are three."""
+        return self.federation.min_sites or min(n_on_roster, max(3, 2 * n_on_roster // 3 + 1))

@@ -1,0 +1,12 @@
+"""Everything that a hub can ask a site."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from esnfed_protocols.queries.base import Query
+from esnfed_protocols.queries.statistics import StatisticsQuery
+
+AnyQuery = Annotated[StatisticsQuery, Field(discriminator="kind")]
+
+__all__ = ["AnyQuery", "Query"]

@@ -1,0 +1,24 @@
+"""What every strategy's settings have."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from esnfed_core.settings import Settings
+from esnfed_core.task import TaskSettings
+
+
+class StrategySettings(Settings):
+    name: str
+    l2: Annotated[float, Field(ge=0)] | None = None  # None: chosen by validation
+
+    def check_fits(self, task: TaskSettings) -> None:
+        """Raise ValueError if this strategy cannot serve the task."""
+
+    def discloses(self) -> list[str]:
+        """What this strategy has a site send besides the usual statistics, in words."""
+        return []
+
+    def unsummed_queries(self) -> tuple[str, ...]:
+        """The kinds of query that a site's policy must allow for this strategy."""
+        return ()

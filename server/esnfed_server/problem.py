@@ -1,0 +1,70 @@
+"""What a strategy is given, and what it gives back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from esnfed_core.arrays import Arrays, Floats
+from esnfed_core.baselines import penalised_weights
+from esnfed_core.evaluation import Tallies
+from esnfed_core.model import Member, Model
+from esnfed_core.reservoir import Reservoir
+from esnfed_core.scaling import Scaling
+from esnfed_core.solvers.ridge import Choice, validate_ridge
+from esnfed_core.triangles import from_triangles
+from esnfed_protocols.queries.base import Features
+from esnfed_protocols.queries.statistics import Grams
+from esnfed_server.federation import Federation
+
+
+class Problem:
+    """One reservoir over the federation's data. Sums are asked for when first needed, and only once."""
+
+    def __init__(self, federation: Federation, scaling: Scaling, reservoir: Reservoir) -> None:
+        self.federation = federation
+        self.job = federation.job
+        self.scaling = scaling
+        self.reservoir = reservoir
+        self.features = Features.of(reservoir, scaling)
+        self.penalised = penalised_weights(self.job.task, self.features.width(self.job))
+        self.forward = self.job.task.kind == "forecast"
+
+    @cached_property
+    def grams(self) -> Floats:
+        """[Z, Y]ᵀ[Z, Y] for each part."""
+        return from_triangles(self.federation.sum(Grams(features=self.features))["triangles"])
+
+    @property
+    def folds(self) -> Floats:
+        return self.grams[: self.job.validation.folds]
+
+    @cached_property
+    def ridge(self) -> Choice:
+        """Ridge's cross-validation, by which reservoirs are compared."""
+        return validate_ridge(self.folds, self.penalised, self.forward, self.job.strategy.l2)
+
+    def gram(self, n_parts: int) -> Floats:
+        total: Floats = self.grams[:n_parts].sum(axis=0)
+        return total
+
+
+@dataclass(frozen=True)
+class Fit:
+    members: tuple[Member, ...]
+    facts: dict[str, Any]  # for run.json and the report: penalties, "rounds", "converged", "curve"
+    # Per member, readouts for the last folds, each fitted without its fold. By default, the member's own.
+    fold_weights: tuple[Floats, ...] | None = None
+    gives_logits: bool = False  # True when class scores need no calibration
+    levels: tuple[float, ...] = ()
+    attachments: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished run. `validated` never saw the held-out part, and `tallies` are its scores there."""
+
+    model: Model
+    validated: Model
+    tallies: Tallies | None
+    facts: dict[str, Any]  # merged into run.json
+    files: dict[str, bytes] = field(default_factory=dict)  # written beside the model

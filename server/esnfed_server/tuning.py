@@ -1,0 +1,42 @@
+"""Choosing among a job's reservoirs by federated validation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.scaling import Scaling
+from esnfed_protocols.job import Job
+from esnfed_server.federation import Federation
+from esnfed_server.problem import Problem
+
+# What a job gets for the settings that it leaves out. Lists are searched.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "classify": {"size": 200, "leaking_rate": [0.2, 0.5], "input_scaling": [0.3, 1.0], "bias_scaling": 0.3},
+    "regress": {"size": 200, "leaking_rate": 1.0, "input_scaling": [0.02, 0.3], "bias_scaling": 0.3},
+    "forecast": {"size": 100, "leaking_rate": [0.3, 1.0], "input_scaling": 0.3, "bias_scaling": 0.3},
+}
+
+
+def candidates(job: Job) -> list[ReservoirSettings]:
+    options = job.reservoir.candidates(_DEFAULTS[job.task.kind])
+    return options[:1] if job.validation.folds == 1 else options
+
+
+def tune(
+    federation: Federation, scaling: Scaling, progress: Callable[[str], None]
+) -> tuple[Problem, ReservoirSettings, list[dict[str, Any]]]:
+    """The best candidate's problem and settings, and every trial. Only the best one's Grams are kept."""
+    options = candidates(federation.job)
+    problems = (Problem(federation, scaling, option.build(len(scaling.center))) for option in options)
+    if len(options) == 1:
+        return next(problems), options[0], []
+    tables = [option.chosen() for option in options]
+    searched = [key for key in tables[0] if any(table.get(key) != tables[0][key] for table in tables)]
+    trials: list[dict[str, Any]] = []
+    for at, problem in enumerate(problems):
+        progress(f"Trying reservoir {at + 1} of {len(options)}")
+        error = problem.ridge.error
+        if all(error < trial["error"] * (1 - 1e-6) for trial in trials):
+            best = problem, options[at]
+        trials.append({key: tables[at].get(key) for key in searched} | {"error": error})
+    return *best, trials

@@ -1,0 +1,35 @@
+"""The main job: five banks, whose customers differ, train one default-risk model."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+
+from esnfed_core.datasets import load_credit_default
+from esnfed_simulations.simulation import Run, simulate
+
+JOB = {
+    "data": {
+        "time": "month",
+        "entity": "account",
+        "inputs": ["status", "bill", "paid", "limit"],
+        "target": "default",
+        "held_out": "test",
+    },
+    "task": {"kind": "classify"},
+}
+
+
+def credit_panel() -> pl.DataFrame:
+    """The embedded credit-card panel, with three accounts in ten marked for testing."""
+    return load_credit_default().with_columns(test=pl.col("account").cast(pl.Int64) % 10 < 3)
+
+
+def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:
+    """The panel in bands of credit limit, lowest first."""
+    band = pl.col("limit").rank("min").sub(1).mul(n_banks).floordiv(pl.len())
+    return {f"bank-{at + 1}": credit_panel().filter(band == at) for at in range(n_banks)}
+
+
+def run_demo(out: Path, progress: Callable[[str], None]) -> Run:
+    return simulate(JOB, banks(), out, engine="network", progress=progress)

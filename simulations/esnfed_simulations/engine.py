@@ -1,0 +1,28 @@
+"""What each engine is given. An engine is a module with `run(job, sites, out, progress)`."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from esnfed_client.policy import Policy
+
+from esnfed_core.files import write_atomically
+from esnfed_core.tables import Panel
+from esnfed_protocols.job import Job
+
+
+@dataclass(frozen=True)
+class SimulatedSite:
+    name: str
+    data: Path | Panel
+    policy: Policy
+    folder: Path
+
+    def data_file(self, job: Job) -> Path:
+        """The site's data as a file of its own, for a site that runs in another process."""
+        if isinstance(self.data, Path):
+            return self.data
+        path, content = self.folder / "data.parquet", io.BytesIO()
+        self.data.to_frame(job.data, job.task.labels).write_parquet(content)
+        write_atomically({path: content.getvalue()}, private=True)
+        return path

@@ -1,0 +1,118 @@
+"""`simulate`: a whole federation, from data to result."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from esnfed_client.policy import Policy
+
+from esnfed_core.checks import one_of
+from esnfed_core.errors import EsnfedError
+from esnfed_core.files import write_atomically
+from esnfed_core.model import Model, load_model
+from esnfed_core.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
+from esnfed_core.tables import Panel, Source, read_panel
+from esnfed_protocols.job import Job
+from esnfed_simulations.engine import SimulatedSite
+from esnfed_simulations.partitions import column_of, share_out
+
+ENGINES = ("local", "flower", "network")
+# Past this many sites nobody reads each one's report, and writing them would take longer than training.
+MOST_SITE_REPORTS = 50
+
+Data = Source | Sequence[Source] | Mapping[str, Source]
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Model
+    record: dict[str, Any]  # run.json
+    own_scores: dict[str, Any]  # each site's comparison of the federation with itself alone
+
+    @property
+    def metrics(self) -> dict[str, Any] | None:
+        metrics: dict[str, Any] | None = self.record["metrics"]
+        return metrics
+
+
+def simulate(
+    job: Job | Mapping[str, Any] | str | Path,
+    data: Data,
+    out: str | Path | None = None,
+    sites: int | None = None,
+    engine: str = "local",
+    *,
+    partition: str = "even",
+    progress: Callable[[str], None] = lambda line: None,
+) -> Run:
+    """Train as `esnfed simulate` does. `data` is a file or frame for each site, or one to share out."""
+    job = Job.of(job)
+    one_of("engine", engine, ENGINES)
+    panels = _read_sites(job, data, sites, partition)
+    if len(panels) > MOST_SITE_REPORTS:
+        job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
+    policy = Policy.permitting(job, len(panels))
+    with TemporaryDirectory(prefix="esnfed-") as scratch:
+        result = Path(scratch, "result")
+        members = [
+            SimulatedSite(name, panel, policy, Path(scratch, "sites", name)) for name, panel in panels.items()
+        ]
+        import_module(f"esnfed_simulations.{engine}").run(job, members, result, progress)
+        files = {Path(path.name): path.read_bytes() for path in result.iterdir() if path.is_file()}
+        for site in members if job.federation.deliver else ():
+            files |= _kept_from(site)
+        if out is not None:
+            write_atomically({Path(out) / name: content for name, content in files.items()})
+        own = {
+            name.parent.name: json.loads(text) for name, text in files.items() if name.name == OWN_SCORES_FILE
+        }
+        return Run(load_model(result), json.loads(files[Path(RECORD_FILE)]), own)
+
+
+def _kept_from(site: SimulatedSite) -> dict[Path, bytes]:
+    patterns = ("audit.*", f"runs/*/{REPORT_FILE}", f"runs/*/{OWN_SCORES_FILE}")
+    found = (path for pattern in patterns for path in site.folder.glob(pattern) if path.suffix != ".lock")
+    return {Path("sites", site.name, path.name): path.read_bytes() for path in found}
+
+
+def _read_sites(job: Job, data: Data, n_sites: int | None, partition: str) -> dict[str, Panel]:
+    """One person owns every site here, so bad data is reported in full before anything starts."""
+    sources = _named(data)
+    if n_sites is not None and n_sites < 1:
+        raise EsnfedError(f"sites must be at least 1, but is {n_sites}.")
+    shares_out = partition != "even" or n_sites not in (None, len(sources))
+    if shares_out and len(sources) > 1:
+        raise EsnfedError(f"Each of the {len(sources)} files is one site. To share data out, give one file.")
+    private = job.privacy.epsilon is not None
+    panels = {
+        name: read_panel(
+            source, job.data, classes=job.task.labels, lenient=private, group=column_of(partition)
+        )
+        for name, source in sources.items()
+    }
+    if shares_out:
+        shares = share_out(*panels.values(), job=job, n_sites=n_sites, partition=partition)
+        panels = {f"site-{at + 1:0{len(str(len(shares)))}}": share for at, share in enumerate(shares)}
+    return panels
+
+
+def _named(data: Data) -> dict[str, Source]:
+    if isinstance(data, Mapping):
+        sources = dict(data)
+    else:
+        listed = list(data) if isinstance(data, list | tuple) else [data]
+        paths = [Path(source).resolve() for source in listed if isinstance(source, str | Path)]
+        for path in {path for path in paths if paths.count(path) > 1}:
+            raise EsnfedError(f"{path} is given twice, so its records would count twice. Give it once.")
+        names = [re.sub(r"[^a-z0-9]+", "-", path.stem.lower())[:40].strip("-") for path in paths]
+        if len(set(names) - {""}) < len(listed):
+            names = [f"site-{at + 1}" for at in range(len(listed))]
+        sources = dict(zip(names, listed, strict=True))
+    if not sources:
+        raise EsnfedError("There is no data. Give a file or a data frame for each site.")
+    return sources
