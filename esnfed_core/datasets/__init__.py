@@ -1,5 +1,6 @@
 """Benchmark series, public data sets, and helpers that turn a series into a task."""
 
+from esnfed_core.datasets.downloads import load_fred, load_fred_matrix, load_har
 from esnfed_core.datasets.embedded import (
     japanese_vowels_frame,
     load_credit_default,
@@ -8,7 +9,14 @@ from esnfed_core.datasets.embedded import (
     ted_spread_frame,
 )
 from esnfed_core.datasets.synthetic import lorenz, mackey_glass, narma10, rossler
-from esnfed_core.datasets.tasks import SequenceDataset, from_array, group_clients, partition_iid, split
+from esnfed_core.datasets.tasks import (
+    SequenceDataset,
+    from_array,
+    group_clients,
+    load_csv,
+    partition_iid,
+    split,
+)
 
 __all__ = [
     "SequenceDataset",
@@ -16,6 +24,10 @@ __all__ = [
     "group_clients",
     "japanese_vowels_frame",
     "load_credit_default",
+    "load_csv",
+    "load_fred",
+    "load_fred_matrix",
+    "load_har",
     "load_japanese_vowels",
     "load_ted_spread",
     "lorenz",

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple, TypeAlias
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError
+from esnfed_core.tables.settings import Hints
 
 Pair: TypeAlias = tuple[Floats, Floats]
 Predict: TypeAlias = Literal["next", "change"]
@@ -35,6 +37,24 @@ def from_array(series: ArrayLike, *, predict: Predict = "next", normalize: bool 
     if np.isinf(values).any():
         raise EsnfedError(f"series is infinite at position {np.isinf(values).argmax()}. Correct that value.")
     return next_step_task(values[~np.isnan(values)].reshape(-1, 1), 0, predict, normalize)
+
+
+def load_csv(
+    path: str | Path,
+    column: str | int | None = None,
+    *,
+    predict: Predict = "next",
+    normalize: bool = True,
+    **hints: Any,
+) -> Pair:
+    """A column of a file, by name or position, in time order. By default, the last that holds numbers.
+
+    `hints` are those of a job: `day_first`, `decimal` and `sheet`.
+    """
+    from esnfed_core.tables.drafting import read_series
+
+    series = read_series(Path(path), column, Hints.parse(hints, "load_csv"))
+    return from_array(series.target, predict=predict, normalize=normalize)
 
 
 def next_step_task(values: Floats, target: int, predict: Predict, normalize: bool) -> Pair:
@@ -79,7 +99,7 @@ def group_clients(
     labels, owners = np.asarray(y), np.asarray(groups)
     _require_same_length(X=len(X), y=len(labels), groups=len(owners))
     members = (np.flatnonzero(owners == group) for group in np.unique(owners))
-    return [([X[row] for row in rows], labels[rows]) for rows in members]
+    return [([X[row] for row in rows.tolist()], labels[rows]) for rows in members]
 
 
 def _require_same_length(**lengths: int) -> None:

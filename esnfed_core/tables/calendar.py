@@ -85,7 +85,7 @@ def _kind(part: str) -> str:
     return "M" if part in _MONTH_OF else part if part in ("q", "m", "w") else "?"
 
 
-def _day(year: int, month: int, day: int, weekly: bool = False) -> date | None:
+def _day(year: int, month: int, day: int, *, weekly: bool = False) -> date | None:
     if year < 100:
         year += 2000 if year <= _LAST_YEAR_OF_THIS_CENTURY else 1900
     try:

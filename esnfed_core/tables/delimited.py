@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,9 +49,7 @@ def read_delimited(path: Path, request: Request) -> Table:
 
 
 def read_header(path: Path) -> list[str]:
-    """The likeliest header, or no names if the file starts with data."""
-    with path.open("rb") as file:
-        return _find_layout(_decode(b"".join(islice(file, HEAD_ROWS * 2))), (), path).header
+    return _find_layout(_decode(path.read_bytes()), (), path).header
 
 
 def _decode(content: bytes) -> str:
@@ -82,12 +80,10 @@ def _find_layout(text: str, wanted: Sequence[str], path: Path) -> _Layout:
     headers = {mark: find_header([row for _, row in records[mark]], wanted) for mark in marks}
     separator = max(marks, key=headers.__getitem__)
     found, rows = headers[separator], records[separator]
-    if not (found.matches or found.words):
-        return _Layout(separator, [], 0, [row for _, row in rows])
-    line, header = rows[found.row]
+    start = found.rows_before_data
     # The head may end in the middle of a row.
-    sample = rows[found.row + 1 : -1] or rows[found.row + 1 :]
-    return _Layout(separator, header, line, [row for _, row in sample])
+    sample = [row for _, row in rows[start:-1] or rows[start:]]
+    return _Layout(separator, found.names, rows[start - 1][0] if start else 0, sample)
 
 
 def _read(path: Path, content: Path | bytes, head: str, request: Request) -> Table:
@@ -200,8 +196,9 @@ def _from_iso(cells: pl.Expr, example: re.Match[str]) -> pl.Expr:
 
 def _line_of(text: str, layout: _Layout, row: int) -> int:
     """Rows and lines differ by the header, and by line breaks inside quotes."""
-    ends = (line for line, _ in _records(text, layout.separator) if line >= layout.lines_before_data)
-    return next(islice(ends, row, None), layout.lines_before_data + row) + 1
+    start = layout.lines_before_data
+    ends = chain([start], (line for line, _ in _records(text, layout.separator) if line > start))
+    return next(islice(ends, row, None), start + row) + 1
 
 
 def _stray_quote(path: Path, text: str, layout: _Layout) -> EsnfedError:

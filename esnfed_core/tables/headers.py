@@ -18,6 +18,7 @@ from esnfed_core.tables.table import Table
 
 HEAD_ROWS = 200
 TIME_WORDS = re.compile(r"date|time|period|datum|fecha|\b(day|week|month|quarter|year|step|t)\b", re.I)
+_STARTS_WITH_NUMBER = re.compile(r"\d+\b")
 _STARTS_WITH_WORD = re.compile(r"\W*[^\W\d]")
 
 
@@ -34,22 +35,28 @@ class Header(NamedTuple):
     names_a_time: bool
     earliness: int
     width: int
+    names: list[str]
 
     @property
-    def row(self) -> int:
-        return -self.earliness
+    def rows_before_data(self) -> int:
+        return 1 - self.earliness
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
-    """The row with the most wanted names, or else with the most words."""
-    names, best = {fold(name) for name in wanted}, Header(0, 0, False, 0, 0)
+    """The row with the most wanted names, or else with the most words. Failing both, columns are numbered."""
+    names, width = {fold(name) for name in wanted}, max(map(len, rows), default=0)
+    best = Header(0, 0, False, 1, width, [f"column {number + 1}" for number in range(width)])
     for index, row in enumerate(rows):
+        if not any(row):
+            continue
         cells = {fold(cell) for position, cell in enumerate(row) if cell.strip() or position == 0}
         words = sum(1 for cell in cells - MISSING if _STARTS_WITH_WORD.match(cell))
-        # A data frame's index is saved without a name.
-        words += words > 0 and not row[0].strip()
+        if _STARTS_WITH_NUMBER.match(row[0]):
+            words = 0
+        elif not row[0].strip() and (words or index == 0):
+            words += 1  # a data frame's index is saved without a name
         timed = words > 0 and TIME_WORDS.search(row[0]) is not None
-        best = max(best, Header(len(cells & names), words, timed, -index, len(row)))
+        best = max(best, Header(len(cells & names), words, timed, -index, len(row), list(row)))
     return best
 
 

@@ -3,14 +3,32 @@
 import math
 from collections.abc import Iterable
 
-import numpy as np
 import polars as pl
 
+from esnfed_core.arrays import Integers
 from esnfed_core.tables.table import NO_ROWS, Parsed, Table, rows_where
 
 MISSING = frozenset(
-    ["", ".", "..", "...", "…", "-", "--", "–", "—", ":", "?", "\\n", "<na>", "(null)"]
-    + "na n/a n.a. n.a nd n/d n.d. nc null none nil missing".split()
+    {
+        "",
+        ".",
+        "..",
+        "...",
+        "…",
+        "-",
+        "--",
+        "–",
+        "—",
+        ":",
+        "?",
+        "\\n",
+        "<na>",
+        "(null)",
+        "null",
+        "none",
+        "missing",
+    }
+    | {"na", "n/a", "n.a.", "n.a", "nd", "n/d", "n.d.", "nc"}
 )
 SPREADSHEET_ERROR = r"(?i)^#(n/?a|nv|n/d|div/0|value|ref|name|num|null|spill|calc|error|wert|zahl|bezug)\b"
 TRUTHS = dict.fromkeys(["true", "yes", "y", "wahr", "vrai"], 1.0)
@@ -70,7 +88,7 @@ def read_numbers(cells: pl.Series, mark: str) -> Parsed:
     return Parsed(values, mixed, "is in another unit than the rest of the column. Use one unit throughout.")
 
 
-def _from_text(cells: pl.Series, mark: str) -> tuple[pl.Series, np.ndarray, np.ndarray]:
+def _from_text(cells: pl.Series, mark: str) -> tuple[pl.Series, Integers, Integers]:
     """The values, the rows that are not numbers, and the rows in an odd unit."""
     plain = cells if mark == "." else cells.str.replace_many({",": ".", ".": "x"})
     values = plain.cast(pl.Float64, strict=False)

@@ -17,18 +17,17 @@ from esnfed_core.tables.table import Table
 class _Sheet(NamedTuple):
     found: Header
     name: str
-    header: list[str]
 
 
 def read_workbook(path: Path, request: Request) -> Table:
     with _open(path) as book:
         sheet = _choose_sheet(book, request.own_names, request.hints.sheet, path)
-        origin, first = f"{path}, sheet {sheet.name!r}", sheet.found.row + 1
-        positions = request.locate(sheet.header, origin)
+        origin, first = f"{path}, sheet {sheet.name!r}", sheet.found.rows_before_data
+        positions = request.locate(sheet.found.names, origin)
         texts, numbers = (_cells(book, sheet.name, dtypes=dtype)[first:] for dtype in ("string", "float"))
 
     def column(position: int) -> pl.Series:
-        cells = texts.to_series(position).alias(sheet.header[position].strip())
+        cells = texts.to_series(position).alias(sheet.found.names[position].strip())
         if position == positions.time and cells.str.contains(r"^\d{4}-.* (\d\d:){2}\d\d").any():
             timed = cells.str.contains(r":\d\d") & ~cells.str.ends_with(" 00:00:00")
             return cells if timed.any() else cells.str.strip_suffix(" 00:00:00")
@@ -40,12 +39,12 @@ def read_workbook(path: Path, request: Request) -> Table:
         return cells
 
     table = positions.table(column, origin, lambda row: f"row {first + row + 1}")
-    return replace(table, captions=texts.to_series(0), decimal=None)
+    return replace(table, captions=texts.to_series(0))
 
 
 def read_header(path: Path, sheet: str | None) -> list[str]:
     with _open(path) as book:
-        return _choose_sheet(book, (), sheet, path).header
+        return _choose_sheet(book, (), sheet, path).found.names
 
 
 @contextmanager
@@ -60,7 +59,7 @@ def _open(path: Path) -> Iterator[fastexcel.ExcelReader]:
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str, **options: Any) -> pl.DataFrame:
-    return book.load_sheet(sheet, header_row=None, skip_rows=0, **options).to_polars()
+    return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, **options))
 
 
 def _choose_sheet(
@@ -71,8 +70,7 @@ def _choose_sheet(
     sheets = []
     for name in book.sheet_names if named is None else [named]:
         rows = _cells(book, name, dtypes="string", n_rows=HEAD_ROWS).fill_null("").rows()
-        found = find_header(rows, wanted)
-        sheets.append(_Sheet(found, name, list(rows[found.row]) if rows else []))
+        sheets.append(_Sheet(find_header(rows, wanted), name))
     best = max(sheets, key=lambda sheet: sheet.found)
     rivals = [sheet.name for sheet in sheets if sheet.found.matches == best.found.matches > 0]
     if len(rivals) > 1:
