@@ -177,11 +177,18 @@ def unpack_reply(content: bytes) -> Reply:
 
 def run_context(request: Open) -> bytes:
     """What every signature in a run is bound to."""
-    return codec.digest(b"esnfed run", request.run.encode(), request.nonce, request.job, request.roster.encode())
+    return codec.digest(
+        b"esnfed run", request.run.encode(), request.nonce, request.job, request.roster.encode()
+    )
 
 
 def opening_statement(context: bytes, site: str, data_tag: bytes) -> bytes:
     return codec.digest(b"esnfed opened", context, site.encode(), data_tag)
+
+
+def printable(text: str) -> str:
+    """The other end's words must not be able to steer a terminal or forge a line of a log."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 @cache

@@ -83,3 +83,9 @@ def make_identities(names: Iterable[str]) -> list[Identity]:
     keys = {name: Ed25519PrivateKey.generate() for name in names}
     roster = Roster({name: key.public_key().public_bytes_raw() for name, key in keys.items()})
     return [Identity(name, key, roster) for name, key in keys.items()]
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """Site names for a one-line message."""
+    names = sorted(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

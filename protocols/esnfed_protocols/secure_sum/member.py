@@ -86,7 +86,8 @@ class Member:
             mask_secret=own.mask_secret, seed=seed, adverts=dict(adverts), channel_keys=keys, context=context
         )
         seed_shares, key_shares = (
-            shamir.split(secret, len(names), masks.threshold(len(names))) for secret in (seed, own.mask_secret)
+            shamir.split(secret, len(names), masks.threshold(len(names)))
+            for secret in (seed, own.mask_secret)
         )
         nonce = _nonce(names.index(self._identity.name))
         return {

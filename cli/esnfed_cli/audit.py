@@ -1,0 +1,40 @@
+"""`esnfed audit`: what has left a site."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+# The other entries are the protocol's keys, signatures and acknowledgements.
+_WORDS = {
+    "opened": "opened the run",
+    "answered": "sent unmasked",
+    "uploaded": "sent masked",
+    "unmasked": "released shares",
+    "refused": "refused",
+}
+
+
+def audit(
+    log: Annotated[Path, typer.Argument(help="A site's folder, or its audit.jsonl.")],
+    run: Annotated[str | None, typer.Option(help="List only this run.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List keys and signatures too.")] = False,
+) -> None:
+    """List what has left a site, and verify its audit log's hash chain."""
+    from esnfed_client.audit import AUDIT_FILE, AuditLog
+    from esnfed_protocols.messages import printable
+    from esnfed_protocols.roster import listed
+
+    count, latest = 0, "none"
+    for entry in AuditLog(log / AUDIT_FILE if log.is_dir() else log).entries():
+        count, latest = count + 1, entry.hash
+        if run in (None, entry.run) and (everything or entry.what in _WORDS):
+            what = _WORDS.get(entry.what, entry.what) + (f": {entry.detail}" if entry.detail else "")
+            cohort = f"  cohort {listed(entry.cohort)}" if entry.cohort else ""
+            facts = f"{entry.time:%Y-%m-%d %H:%M:%S}Z  {entry.run}  {entry.reply_sha256[:12]}"
+            typer.echo(printable(f"{facts}  {entry.size:>11,} B  {what}{cohort}"))
+    typer.echo(f"The chain of {count:,} entries is intact. Its latest hash is {latest}")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(audit)

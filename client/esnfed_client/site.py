@@ -1,0 +1,183 @@
+"""The only way out of a site: a request comes in as bytes, and an audited reply goes back."""
+
+import hashlib
+import logging
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter
+
+from esnfed_client.audit import AUDIT_FILE, AuditLog
+from esnfed_client.policy import Policy
+from esnfed_client.run import Run, RunState, Served
+from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_core.files import write_atomically
+from esnfed_core.tables import Source
+from esnfed_protocols import codec
+from esnfed_protocols import messages as m
+from esnfed_protocols.roster import Identity
+
+logger = logging.getLogger(__name__)
+
+
+class _Snapshot(BaseModel):
+    version: Literal[1] = 1
+    runs: list[RunState]
+
+
+_SNAPSHOT = TypeAdapter(_Snapshot)
+
+
+class Site:
+    """`folder` holds the audit log, the release history and runs/<run>/."""
+
+    def __init__(self, identity: Identity, data: Source, policy: Policy, folder: Path) -> None:
+        self.identity = identity
+        self.name = identity.name
+        self.policy = policy
+        self.folder = folder
+        self._data = data
+        self._audit = AuditLog(folder / AUDIT_FILE)
+        self._runs: dict[str, tuple[Run, threading.Lock]] = {}
+        self._runs_lock = threading.Lock()
+
+    def handle(self, request: bytes, *, repeatable: bool = True) -> bytes:
+        """Never raises, and may be called from several threads.
+
+        A run's latest request, sent again, gets the same reply and releases nothing new. A transport that
+        never sends one twice passes `repeatable=False`, and the site then keeps no copy of the reply.
+        """
+        request_hash = hashlib.sha256(request).digest()
+        message = None
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            message = m.unpack_request(request)
+            found = self._find_run(message)
+        except Exception as error:
+            return self._send(message, request_hash, self._refuse(message, error))
+        if found is None:
+            return self._send(message, request_hash, Served(m.Forgotten()))
+        run, lock = found
+        with lock:
+            state = run.state
+            if request_hash == state.last_request:
+                return state.last_reply
+            if message.step <= state.step:
+                replay = Refusal("it has already served this step of the run")
+                return self._send(message, request_hash, self._refuse(message, replay))
+            state.step, state.last_request, state.last_reply = message.step, b"", b""
+            served = self._serve(run, message)
+            reply = self._send(message, request_hash, served)
+            state.used_at = time.time()
+            if repeatable:
+                state.last_request, state.last_reply = request_hash, reply
+        self._settle(run, message, served)
+        return reply
+
+    def expire_idle_runs(self) -> None:
+        """Every request does this. A long-lived process calls it too, to free memory when none comes."""
+        oldest = time.time() - 60 * self.policy.idle_minutes
+        with self._runs_lock:
+            for name, (run, lock) in list(self._runs.items()):
+                if run.state.used_at < oldest and not lock.locked():
+                    del self._runs[name]
+
+    def snapshot(self) -> bytes:
+        """The open runs, secrets included, for a node that starts a process for each message."""
+        with self._runs_lock:
+            return codec.encode(_Snapshot(runs=[run.state for run, _ in self._runs.values()]))
+
+    def restore(self, snapshot: bytes) -> None:
+        """Only ever restore the latest snapshot: an older one would let a mask be used twice."""
+        states = codec.decode(bytearray(snapshot), _SNAPSHOT).runs
+        with self._runs_lock:
+            known, self._runs = self._runs, {}
+            for state in states:
+                entry = known.get(state.opening.run)
+                if entry is None or entry[0].state.opening != state.opening:
+                    entry = self._new_run(state)
+                entry[0].state = state
+                self._runs[state.opening.run] = entry
+
+    def _find_run(self, message: m.AnyRequest) -> tuple[Run, threading.Lock] | None:
+        self.expire_idle_runs()
+        with self._runs_lock:
+            entry = self._runs.get(message.run)
+            if not isinstance(message, m.Open):
+                return entry
+            if message.roster != self.identity.roster.fingerprint:
+                raise Refusal(
+                    f"its roster ({self.identity.roster.fingerprint[:16]}) is not the hub's "
+                    f"({message.roster[:16]}). Install the same roster at the hub and every site"
+                )
+            if entry is None or m.run_context(entry[0].state.opening) != m.run_context(message):
+                entry = self._runs[message.run] = self._new_run(RunState(opening=message))
+            return entry
+
+    def _new_run(self, state: RunState) -> tuple[Run, threading.Lock]:
+        return Run(state, self.identity, self._data, self.policy, self.folder), threading.Lock()
+
+    def _settle(self, run: Run, message: m.AnyRequest, served: Served) -> None:
+        """Forget a run that closed or never opened. One that did open may push out the stalest."""
+        opening = isinstance(message, m.Open)
+        with self._runs_lock:
+            if isinstance(message, m.Close) or (opening and isinstance(served.outcome, m.Refused)):
+                if message.run in self._runs and self._runs[message.run][0] is run:
+                    del self._runs[message.run]
+            elif opening and len(self._runs) > self.policy.max_open_runs:
+                del self._runs[min(self._runs, key=lambda name: self._runs[name][0].state.used_at)]
+
+    def _serve(self, run: Run, message: m.AnyRequest) -> Served:
+        try:
+            return run.serve(message)
+        except Exception as error:
+            return self._refuse(message, error)
+
+    def _send(self, message: m.AnyRequest | None, request_hash: bytes, served: Served) -> bytes:
+        run, step = (message.run, message.step) if message else ("", 0)
+        try:
+            reply = m.pack(m.Reply(step=step, outcome=served.outcome))
+            self._audit.append(
+                run=run,
+                what=served.outcome.kind,
+                detail=served.detail,
+                cohort=served.cohort,
+                request_sha256=request_hash,
+                reply=reply,
+            )
+        except Exception as error:
+            logger.error("%s cannot write %s (%s)", self.name, self._audit.path, type(error).__name__)
+            reason = "it cannot write its audit log. Its operator should check the disk and its permissions"
+            return m.pack(m.Reply(step=step, outcome=m.Refused(reason=reason)))
+        return reply
+
+    def _refuse(self, message: m.AnyRequest | None, error: Exception) -> Served:
+        """Only a Refusal's text is free of data values. Any other stays in a private file."""
+        if isinstance(error, Refusal):
+            reason = m.printable(str(error))[: m.MAX_REASON_CHARACTERS]
+            logger.info("%s refused: %s", self.name, reason)
+            return Served(m.Refused(reason=reason), reason)
+        details = Path("runs", message.run, "error.txt") if message else Path("error.txt")
+        text = str(error) if isinstance(error, EsnfedError) else "".join(traceback.format_exception(error))
+        try:
+            write_atomically({self.folder / details: text.encode(errors="replace")}, private=True)
+            logger.error("%s could not answer. The reason is in %s", self.name, self.folder / details)
+        except (EsnfedError, OSError):
+            logger.error("%s could not answer, nor write the reason in %s", self.name, self.folder)
+        reason = f"{_kind_of_fault(message, error)}. The details are in {details} in its folder"
+        return Served(m.Refused(reason=reason), reason)
+
+
+def _kind_of_fault(message: m.AnyRequest | None, error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "it ran out of memory. Lower reservoir.size"
+    if not isinstance(error, EsnfedError):
+        return "it met an unexpected fault"
+    if isinstance(message, m.Open):
+        return "its data could not be read. Run `esnfed check` there"
+    if isinstance(message, m.Deliver):
+        return "it could not save the result"
+    return "it could not answer from its data. Run `esnfed check` there"

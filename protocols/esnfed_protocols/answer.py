@@ -1,0 +1,52 @@
+"""A query on its way to a site, and its answer as the one flat vector that travels back."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from esnfed_core.arrays import Floats
+from esnfed_core.errors import Refusal
+from esnfed_protocols import codec
+from esnfed_protocols.queries import AnyQuery, Query
+from esnfed_protocols.queries.base import Shapes
+from esnfed_protocols.secure_sum.ring import ring_for
+
+_QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)
+_MAX_ANSWER_BYTES = codec.MAX_MESSAGE_BYTES - codec.MAX_OUTLINE_BYTES
+
+
+def decode_query(content: bytes) -> Query:
+    # A copy, because Numba compiles a second kernel for arrays that are read-only.
+    return codec.decode(bytearray(content), _QUERY)
+
+
+def count_values(query: Query, shapes: Shapes, *, masked: bool) -> int:
+    """The answer's length. Both ends call this before any work, to refuse one that could not be sent."""
+    n_values = sum(math.prod(shape) for shape in shapes.values())
+    n_bytes = 8 * n_values * (ring_for(query.raw_units).words if masked else 1)
+    if n_bytes > _MAX_ANSWER_BYTES:
+        raise Refusal(
+            f"An answer to the {query.kind} query would take {n_bytes >> 20:,} MB, and the limit is "
+            f"{_MAX_ANSWER_BYTES >> 20:,} MB. Lower reservoir.size or validation.folds."
+        )
+    return n_values
+
+
+def flatten(answer: Mapping[str, Floats], shapes: Shapes) -> Floats:
+    if {name: np.shape(array) for name, array in answer.items()} != shapes:
+        raise ValueError(f"the answer does not have its query's shapes, {shapes}")
+    arrays = [np.asarray(answer[name], np.float64).reshape(-1) for name in shapes]
+    values = arrays[0] if len(arrays) == 1 else np.concatenate([np.empty(0), *arrays])
+    if not np.isfinite(values).all():
+        raise Refusal("its answer holds NaN or infinity. Look for extreme values with `esnfed check` there")
+    return values
+
+
+def unflatten(values: Floats, shapes: Shapes) -> dict[str, Floats]:
+    answer, start = {}, 0
+    for name, shape in shapes.items():
+        answer[name] = values[start : start + math.prod(shape)].reshape(shape)
+        start += math.prod(shape)
+    return answer

@@ -1,0 +1,154 @@
+"""The hub's conversation with the sites of one run: typed requests out, checked replies back."""
+
+import itertools
+import secrets
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from esnfed_core.errors import EsnfedError
+from esnfed_protocols import messages as m
+from esnfed_protocols.codec import MAX_OUTLINE_BYTES, Malformed
+from esnfed_protocols.job import Job
+from esnfed_protocols.roster import Roster, listed
+from esnfed_protocols.transport import Transport
+from esnfed_protocols.wire import Wire
+
+Expected = TypeVar("Expected", bound=Wire)
+
+
+@dataclass
+class Traffic:
+    sums: int = 0
+    exchanges: int = 0
+    bytes_to_sites: int = 0
+    bytes_from_sites: int = 0
+
+
+class SiteRefused(EsnfedError):
+    """A site refused, or sent something that the protocol does not allow."""
+
+
+class SitesLost(Exception):
+    """A sum cannot finish without these sites, which have gone silent."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self.names = sorted(names)
+
+
+class Link:
+    def __init__(self, job: Job, transport: Transport, roster: Roster, run_id: str) -> None:
+        self.traffic = Traffic()
+        self.forgotten: set[str] = set()  # sites that have said that the run is not open there
+        self._transport = transport
+        self._roster = roster
+        self._run_id = run_id
+        self._timeout = job.federation.timeout
+        self._steps = itertools.count(1)
+        self._opening: dict[str, Any] = {
+            "nonce": secrets.token_bytes(32),
+            "job": job.model_dump_json().encode(),
+            "roster": roster.fingerprint,
+        }
+        self.context = m.run_context(m.Open(run=run_id, step=1, **self._opening))
+
+    def open(self, sites: Collection[str], timeout: float | None = None) -> dict[str, m.Opened]:
+        opened = dict(self.exchange(sites, m.Open, self._opening, m.Opened, timeout=timeout))
+        for site, reply in opened.items():
+            if reply.site != site:
+                raise SiteRefused(
+                    f"{reply.site} also joined as {site}. Run each site once, with its own kit."
+                )
+            statement = m.opening_statement(self.context, site, reply.data_tag)
+            if not self._roster.signed(site, statement, reply.signature):
+                raise SiteRefused(
+                    f"{site} does not hold the key that the roster lists for it. Check its kit."
+                )
+        self.forgotten -= opened.keys()
+        return opened
+
+    def exchange(
+        self,
+        sites: Collection[str],
+        request: type[m.Request],
+        fields: Mapping[str, Any] | Callable[[str], Mapping[str, Any]],
+        expected: type[Expected],
+        *,
+        array_bytes: int = 0,
+        timeout: float | None = None,
+    ) -> Iterator[tuple[str, Expected]]:
+        """Yield replies as they arrive, leaving out silent sites. Refusals are raised after the last."""
+        step = next(self._steps)
+
+        def pack(own_fields: Mapping[str, Any]) -> bytes:
+            return m.pack(request(run=self._run_id, step=step, **own_fields))
+
+        common = b"" if callable(fields) else pack(fields)
+        requests = _Requests(sites, lambda site: pack(fields(site)) if callable(fields) else common)
+        waiting, refusals = set(sites), {}
+        self.traffic.exchanges += 1
+        for site, content in self._transport.exchange(
+            requests, self._timeout if timeout is None else timeout
+        ):
+            self.traffic.bytes_from_sites += len(content)
+            outcome = _read(content, step, array_bytes) if site in waiting else None
+            if outcome is None:
+                continue
+            waiting.remove(site)
+            if isinstance(outcome, expected):
+                yield site, outcome
+            elif isinstance(outcome, m.Forgotten):
+                self.forgotten.add(site)
+            else:
+                refusals[site] = (
+                    outcome.reason if isinstance(outcome, m.Refused) else "it replied out of turn"
+                )
+        self.traffic.bytes_to_sites += sum(requests.sizes.values())
+        if refusals:
+            raise SiteRefused(_describe(refusals))
+
+
+class _Requests(Mapping[str, bytes]):
+    """Made when a transport asks for each, so that the hub need not hold a large query once per site."""
+
+    def __init__(self, sites: Collection[str], make: Callable[[str], bytes]) -> None:
+        self.sizes = dict.fromkeys(sites, 0)
+        self._make = make
+
+    def __getitem__(self, site: str) -> bytes:
+        if site not in self.sizes:
+            raise KeyError(site)
+        content = self._make(site)
+        self.sizes[site] = len(content)
+        return content
+
+    def __contains__(self, site: object) -> bool:
+        return site in self.sizes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+def _read(content: bytes, step: int, array_bytes: int) -> m.Outcome | None:
+    """None for a late reply to an earlier request."""
+    try:
+        reply = m.unpack_reply(content)
+    except m.OtherVersion as error:
+        return m.Refused(reason=str(error))
+    except Malformed:
+        return m.Refused(reason="its reply is malformed")
+    if reply.step not in (step, 0):
+        return None
+    if len(content) > array_bytes + MAX_OUTLINE_BYTES:
+        return m.Refused(reason="its reply is larger than the query allows")
+    return reply.outcome
+
+
+def _describe(refusals: Mapping[str, str]) -> str:
+    first, *others = sorted(refusals)
+    reason = m.printable(refusals[first]).rstrip(". ")
+    also = f" {listed(others)} also refused." if others else ""
+    return f"{first} refused: {reason}.{also}"
