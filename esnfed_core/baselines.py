@@ -3,7 +3,7 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.forecasting import HAR_RATIOS, LOG_EWMA, N_VOLATILITY_RATIOS
+from esnfed_core.forecasting import HAR_RATIOS, LOG_EWMA, N_CORE_INPUTS
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.reservoir.design import ReservoirSettings
 from esnfed_core.scaling import Scaling
@@ -22,7 +22,7 @@ def penalised_weights(task: TaskSettings, n_features: int) -> Floats:
     if task.kind != "forecast":
         penalised[0] = 0
     elif task.predict == "volatility":
-        penalised[: 1 + N_VOLATILITY_RATIOS] = 0
+        penalised[: 1 + N_CORE_INPUTS] = 0
     return penalised
 
 

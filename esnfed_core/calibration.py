@@ -38,10 +38,10 @@ def out_of_fold_histogram(design: Design, parts: Integers, n_folds: int, fold_we
     scores = design.scores(np.hstack(list(fold_weights))).reshape(len(parts), n_scored, n_targets)
     scores = scores[chosen, fold[chosen]]
     examples = design.examples
-    if examples.error_scale is None:
+    if examples.outlook is None:
         return class_histograms(scores, examples.targets[chosen], SCORE_EDGES)
     errors = examples.targets[chosen] - design.scaling.unscaled(scores)[:, 0]
-    scale = examples.error_scale[chosen]
+    scale = examples.outlook.error_scale()[chosen]
     return histogram(errors[scale > 0] / scale[scale > 0], ERROR_EDGES)
 
 

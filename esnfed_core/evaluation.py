@@ -12,6 +12,7 @@ from esnfed_core.arrays import Flags, Floats
 from esnfed_core.calibration import class_histograms, probabilities
 from esnfed_core.design import Design
 from esnfed_core.examples import Examples
+from esnfed_core.intervals import bounds
 from esnfed_core.model import Link, Member, Model
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.task import TaskSettings
@@ -53,19 +54,19 @@ def tally_model(
             design_of(member.reservoir) if design_of else Design(examples, model.scaling, member.reservoir)
             for member in members
         )
-        scores = [design.scores(each.weights)[chosen] for design, each in zip(designs, members, strict=True)]
+        scores = [design.scores(each.weights) for design, each in zip(designs, members, strict=True)]
         return _blend(model, members, scores, link)
 
     own = answer(model.members, link)
-    baselines = [answer([member]) for member in model.baselines.values()]
-    if examples.per_entity:
-        return tally_classes(examples.task, [own, *baselines], examples.targets[chosen])
+    baselines = [answer([member])[chosen] for member in model.baselines.values()]
     truth = examples.targets[chosen]
+    if examples.per_entity:
+        return tally_classes(examples.task, [own[chosen], *baselines], truth)
     point = own[:, central_level(model.levels)]
-    errors = np.array([point, *(baseline[:, 0] for baseline in baselines)]) - truth
-    low, high = own[:, 0], own[:, -1]
-    if model.interval is not None and examples.error_scale is not None:
-        low, high = point + model.interval[:, None] * examples.error_scale[chosen]
+    errors = np.array([point[chosen], *(baseline[:, 0] for baseline in baselines)]) - truth
+    if model.interval is not None and examples.outlook is not None:
+        own = bounds(examples.outlook.or_typical(model.scaling), examples.offsets, point, model.interval)
+    low, high = own[chosen, 0], own[chosen, -1]
     centred = truth - model.scaling.target_center
     return _losses(errors**2, run_length=max(20, 4 * examples.task.horizon)) | {
         "absolute": np.abs(errors).sum(axis=1),

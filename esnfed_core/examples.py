@@ -22,7 +22,7 @@ class Examples:
     inputs: Floats  # per row, unscaled
     offsets: Integers
     targets: Floats  # per example, unscaled: a class's index, a value or a correction; NaN when not usable
-    error_scale: Floats | None = None  # forecasts only
+    outlook: Outlook | None = None  # forecasts only
 
     @classmethod
     def of(cls, panel: Panel, data: DataSettings, task: TaskSettings) -> "Examples":
@@ -35,7 +35,7 @@ class Examples:
         outlook = Outlook.of(task, panel.target, panel.offsets, blank_memory(len(lengths)))
         targets = np.where(warm, outlook.targets(panel.target, panel.offsets), np.nan)
         inputs = forecast_inputs(outlook, panel.inputs, data)
-        return cls(task, inputs, panel.offsets, targets, outlook.error_scale())
+        return cls(task, inputs, panel.offsets, targets, outlook)
 
     @property
     def per_entity(self) -> bool:

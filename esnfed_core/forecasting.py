@@ -11,23 +11,25 @@ import polars as pl
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.scaling import Scaling
-from esnfed_core.signals import CHANGE, DAY, EWMA, LEVEL, N_SIGNALS, SIGNALS, YEAR, trace_signals
+from esnfed_core.signals import CHANGE, EWMA, LEVEL, SIGNALS, YEAR, trace_signals
 from esnfed_core.task import TaskSettings
 
 # Quoted series stand still for days. Floors, as shares of the year's volatility, keep logarithms finite.
 _INPUT_FLOOR = 0.1
 _TARGET_FLOOR = 0.02
 
-_RATIOS = [at for at in range(DAY, N_SIGNALS) if at != EWMA]
-N_VOLATILITY_RATIOS = len(_RATIOS)
-HAR_RATIOS = (0, 1, 2)
-LOG_EWMA = N_VOLATILITY_RATIOS
+# A volatility forecast sees log EWMA, then the log of each of these over the EWMA, then the scaled change.
+_RATIOS = ("week", "quarter", "day", "month", "fast mean size", "slow mean size")
+LOG_EWMA = 0
+HAR_RATIOS = [1 + _RATIOS.index(name) for name in ("day", "week", "month")]
+# Log EWMA, week and quarter: few enough to fit from little data, and by themselves a match for HAR.
+N_CORE_INPUTS = 3
 
 
 def signal_names(task: TaskSettings) -> list[str]:
     if task.predict != "volatility":
         return ["level", "change"]
-    return [*(f"{SIGNALS[at]} over ewma" for at in _RATIOS), "log ewma", "change over ewma", "level"]
+    return ["log ewma", *(f"{name} over ewma" for name in _RATIOS), "change over ewma"]
 
 
 @dataclass(frozen=True)
@@ -36,28 +38,30 @@ class Outlook:
 
     task: TaskSettings
     level: Floats
+    change: Floats
     volatility: Floats
     inputs: Floats
 
     @classmethod
     def of(cls, task: TaskSettings, values: Floats, offsets: Integers, memory: Floats) -> "Outlook":
         signals = trace_signals(np.ascontiguousarray(values), offsets, memory)
-        level = signals[:, LEVEL].copy()
+        level, change = signals[:, LEVEL].copy(), signals[:, CHANGE].copy()
         floor = _INPUT_FLOOR * signals[:, YEAR]
         volatility = np.maximum(signals[:, EWMA], floor)
         if task.predict != "volatility":
-            return cls(task, level, volatility, signals[:, [LEVEL, CHANGE]])
+            return cls(task, level, change, volatility, signals[:, [LEVEL, CHANGE]])
         with np.errstate(all="ignore"):
-            ratios = np.log(np.maximum(signals[:, _RATIOS], floor[:, None]) / volatility[:, None])
-            inputs = np.column_stack([ratios, np.log(volatility), signals[:, CHANGE] / volatility, level])
+            others = np.maximum(signals[:, [SIGNALS.index(name) for name in _RATIOS]], floor[:, None])
+            ratios = np.log(others / volatility[:, None])
+            inputs = np.column_stack([np.log(volatility), ratios, change / volatility])
         inputs[volatility == 0] = np.nan
-        return cls(task, level, volatility, inputs)
+        return cls(task, level, change, volatility, inputs)
 
     def targets(self, values: Floats, offsets: Integers) -> Floats:
         """y[t], or NaN where the future is unknown or belongs to another entity."""
         horizon = self.task.horizon
         if self.task.predict == "volatility":
-            squares = pl.Series(np.diff(self.level, prepend=np.nan) ** 2, nan_to_null=True)
+            squares = pl.Series(self.change**2)
             realised = squares.rolling_mean(horizon).shift(-horizon).clip(0).sqrt().to_numpy()
             with np.errstate(all="ignore"):
                 targets = np.log(np.maximum(realised / self.volatility, _TARGET_FLOOR))

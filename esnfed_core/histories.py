@@ -12,6 +12,7 @@ from esnfed_core import stored
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
+from esnfed_core.intervals import pending_width
 from esnfed_core.model import Model
 from esnfed_core.signals import blank_memory
 from esnfed_core.tables import Panel
@@ -28,6 +29,7 @@ class History:
     last_time: Integers
     last_inputs: Floats
     signals: Floats
+    pending: Floats
     states: list[Floats]  # per member
 
     @classmethod
@@ -37,15 +39,16 @@ class History:
             np.full(n, _NEVER),
             np.full((n, len(model.data.inputs)), np.nan),
             blank_memory(n if keep_states or model.task.kind == "forecast" else 0),
+            np.zeros((n if keep_states else 0, pending_width(model.task))),
             [np.zeros((n, member.reservoir.size)) for member in model.members if keep_states],
         )
 
     @classmethod
     def from_list(cls, arrays: list[NDArray[Any]]) -> Self:
-        return cls(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4:])
+        return cls(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], arrays[5:])
 
     def to_list(self) -> list[NDArray[Any]]:
-        return [self.seen, self.last_time, self.last_inputs, self.signals, *self.states]
+        return [self.seen, self.last_time, self.last_inputs, self.signals, self.pending, *self.states]
 
 
 class Histories:
@@ -93,9 +96,7 @@ class Histories:
     def load(cls, model: Model, path: Path) -> Self:
         header, arrays = stored.unpack(stored.read_file(path), "state", FORMAT_VERSION, str(path))
         if header["model"] != _fingerprint(model):
-            raise EsnfedError(
-                f"{path} belongs to another model. Score all rows into a new state file."
-            )
+            raise EsnfedError(f"{path} belongs to another model. Score all rows into a new state file.")
         histories = cls(model)
         histories._places = {entity: place for place, entity in enumerate(header["entities"])}
         histories._arrays = [arrays[str(at)].copy() for at in range(len(arrays))]

@@ -12,6 +12,7 @@ from esnfed_core.evaluation import blend, central_level
 from esnfed_core.examples import Examples, forecast_inputs, positions
 from esnfed_core.forecasting import Outlook
 from esnfed_core.histories import Histories, History
+from esnfed_core.intervals import bounds
 from esnfed_core.model import Link, Model
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
@@ -84,7 +85,8 @@ def _score_rows(model: Model, panel: Panel, history: History) -> pl.DataFrame:
         outlook = outlook.or_typical(model.scaling)
         if model.interval is not None:
             names += ["lower", "upper"]
-            values = np.hstack([values, point + outlook.error_scale()[:, None] * model.interval])
+            pending = history.pending if history.states else None
+            values = np.hstack([values, bounds(outlook, offsets, point[:, 0], model.interval, pending)])
         values = outlook.in_user_units(values)
     entities = None if panel.entities is None else panel.entities.gather(panel.entity_of_rows())
     return _frame(

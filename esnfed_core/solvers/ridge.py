@@ -14,6 +14,8 @@ from esnfed_core.arrays import Floats
 _SMALLEST_PENALTY = 1e-14
 # Errors this close are a tie, which the larger penalty wins.
 _TIE = 1e-4
+_STANDARD_ERRORS = 3
+_MATERIAL_GAIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,19 @@ def splits(folds: Floats, forward: bool) -> Iterator[tuple[Floats, Floats]]:
 def choose(folds: Floats, penalties: Floats, paths: Sequence[Floats], against_baseline: bool) -> Choice:
     """Pick among ascending penalties, given one path of weights for each of `splits`.
 
-    Against a baseline, which the last penalty stands for, a smaller one must win by two standard
-    errors, so that a model with no steady signal shrinks all the way.
+    Against a baseline, which the last penalty stands for, a smaller one must win by 1% and three
+    standard errors, so that a model with no steady signal shrinks all the way.
     """
     scored = folds[len(folds) - len(paths) :]
     errors = np.array([squared_errors(gram, path) for gram, path in zip(scored, paths, strict=True)])
     if against_baseline:
         ratios = (errors + 1e-300) / (errors[:, -1:] + 1e-300)
-        risk = ratios.mean(axis=0) + 2 * ratios.std(axis=0) / np.sqrt(max(len(paths) - 1, 1))
+        between_folds = ratios.std(axis=0) / np.sqrt(max(len(paths) - 1, 1))
+        # A few folds can agree by luck. A true gain g on n rows has a standard error of 2·√(g(1 − g)/n).
+        mean = ratios.mean(axis=0)
+        sampling = 2 * np.sqrt((mean * (1 - mean)).clip(0) / scored[:, 0, 0].sum())
+        risk = mean + _STANDARD_ERRORS * np.maximum(between_folds, sampling)
+        risk[:-1] += _MATERIAL_GAIN
     else:
         risk = errors.sum(axis=0) / scored[:, 0, 0].sum()
     best = np.flatnonzero(risk <= risk.min() * (1 + _TIE))[-1]
