@@ -1,0 +1,55 @@
+"""Flower's SuperLink, as an ASGI application whose sockets, nodes and ServerApp processes we supply."""
+
+import os
+from collections.abc import Collection
+
+from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, Status, SubStatus
+from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
+from flwr.superlink.main import create_app
+from flwr.superlink.routers.fleet.router import router as fleet_router
+
+FLEET_PATHS = frozenset(route.path for route in fleet_router.routes)  # type: ignore[attr-defined]
+
+
+class _State(InMemoryLinkState):
+    def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
+        """A site that was killed may log in again at once. It has just proved that it holds its key."""
+        self.deactivate_node(node_id)
+        return super().activate_node(node_id, heartbeat_interval)
+
+
+class SuperLink:
+    """Its state is in memory: no message reaches the disk, and the roster file alone says who may log in."""
+
+    def __init__(self) -> None:
+        os.environ.pop("FLWR_DATABASE", None)
+        self.app = create_app()
+        self.app.state.enable_supernode_auth = True
+        factory = self.app.state.linkstate_factory
+        self._state = _State(factory.federation_manager, factory.objectstore_factory.store())
+        factory.state_instance = self._state
+
+    def register_only(self, public_keys: Collection[bytes]) -> None:
+        state = self._state
+        with state.lock:
+            registered = state.node_public_key_to_node_id
+            for key in registered.keys() - public_keys:
+                state.delete_node(NOOP_FLWR_AID, registered.pop(key))
+            for key in public_keys - registered.keys():
+                state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, heartbeat_interval=0)
+
+    def claim_run(self) -> tuple[int, str] | None:
+        """The task id and token of the run that has waited longest."""
+        for task in self._state.get_tasks(statuses=[Status.PENDING], order_by="pending_at"):
+            if token := self._state.claim_task(task.task_id):
+                return task.task_id, token
+        return None
+
+    def is_finished(self, task_id: int) -> bool:
+        return bool(self._state.get_tasks(task_ids=[task_id], statuses=[Status.FINISHED]))
+
+    def release(self, task_id: int, reason: str) -> None:
+        """Drop a run's messages once its process is gone. An unfinished run fails for this reason."""
+        self._state.finish_task(task_id, SubStatus.FAILED, reason)
+        for task in self._state.get_tasks(task_ids=[task_id]):
+            self._state.cleanup_run(task.run_id)

@@ -1,0 +1,166 @@
+"""The hub: a SuperLink behind two sockets, and one run at a time in a process of its own."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from esnfed_core.errors import EsnfedError
+from esnfed_core.files import write_atomically
+from esnfed_deploy.logs import start_logging
+from esnfed_deploy.processes import end, spawn
+from esnfed_protocols.consortium import join_address
+from esnfed_server.kit import HubKit
+
+if TYPE_CHECKING:
+    from esnfed_deploy.adapter.superlink import SuperLink
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.05
+ROSTER_CHECK_SECONDS = 0.5
+EXPIRY_WARNING = timedelta(days=30)
+
+
+class _Worker:
+    """Always holds a process that is ready for the next run."""
+
+    def __init__(self, json_logs: bool) -> None:
+        self._command = ["esnfed_deploy.worker", *(["--json"] if json_logs else [])]
+        self.process: subprocess.Popen[bytes] = spawn(*self._command)
+
+    def replace(self) -> None:
+        end(self.process)
+        self.process = spawn(*self._command)
+
+
+def serve_hub(kit: HubKit, *, json_logs: bool = False) -> None:
+    """Serve until interrupted."""
+    consortium = kit.consortium()
+    if kit.expiry() < datetime.now(UTC):
+        raise EsnfedError(
+            f"The hub's certificate expired on {kit.expiry():%Y-%m-%d}. Run `esnfed hub renew`."
+        )
+    with _listen(kit.listen(), consortium.port) as public, _listen("127.0.0.1", 0) as private:
+        _listen(kit.listen(), consortium.stream_port).close()
+        worker = _Worker(json_logs)
+        try:
+            asyncio.run(_serve(kit, public, private, worker, json_logs))
+        finally:
+            end(worker.process)
+            kit.control_file.unlink(missing_ok=True)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise EsnfedError(
+            f"Cannot listen on {join_address(host, port)}: {reason}. "
+            "Stop what holds the port, or move the hub with `esnfed hub renew`."
+        ) from None
+    # Connections inherit this. Without it each small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def _serve(
+    kit: HubKit, public: socket.socket, private: socket.socket, worker: _Worker, json_logs: bool
+) -> None:
+    # Imported here, so that the worker loads on another core meanwhile.
+    from esnfed_deploy.adapter.superlink import FLEET_PATHS, SuperLink
+    from esnfed_deploy.gates import private_gate, public_gate
+
+    start_logging(json_logs)
+    link = SuperLink()
+    _register_sites(kit, link)
+    secret = secrets.token_urlsafe()
+    control_address = f"127.0.0.1:{private.getsockname()[1]}/{secret}"
+    tls = {"ssl_certfile": kit.certificate_file, "ssl_keyfile": kit.key_file}
+    try:
+        fleet = await _start_http(public_gate(link.app, FLEET_PATHS), public, **tls)
+    except (ssl.SSLError, FileNotFoundError):
+        raise EsnfedError(f"{kit.key_file} does not fit the certificate. Run `esnfed hub renew`.") from None
+    control = await _start_http(private_gate(link.app, secret), private)
+    write_atomically({kit.control_file: control_address.encode()}, private=True)
+
+    log.info("The hub is listening on %s.", join_address(*public.getsockname()[:2]))
+    if kit.expiry() < datetime.now(UTC) + EXPIRY_WARNING:
+        log.warning("The hub's certificate expires on %s. Run `esnfed hub renew`.", kit.expiry().date())
+    try:
+        await asyncio.gather(
+            fleet.main_loop(),
+            control.main_loop(),
+            _follow_roster(kit, link),
+            _run_jobs(link, worker, control_address),
+        )
+    finally:
+        # Requests that are cut off by the shutdown are not worth a traceback each.
+        logging.getLogger("uvicorn.error").disabled = True
+
+
+async def _start_http(app: ASGIApp, listener: socket.socket, **tls: Any) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=30,
+        **tls,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    return server
+
+
+def _register_sites(kit: HubKit, link: "SuperLink") -> None:
+    link.register_only({card.node_key.encode() for card in kit.consortium().sites})
+
+
+async def _follow_roster(kit: HubKit, link: "SuperLink") -> None:
+    """Adding or revoking a site needs no restart."""
+    seen = None
+    while True:
+        try:
+            if seen != (seen := kit.roster_file.stat().st_mtime_ns):
+                _register_sites(kit, link)
+                log.info("The roster holds: %s.", ", ".join(card.name for card in kit.consortium().sites))
+        except EsnfedError as error:
+            log.error("The earlier roster stays in force. %s", error)
+        except FileNotFoundError:
+            pass  # an editor is replacing it
+        await asyncio.sleep(ROSTER_CHECK_SECONDS)
+
+
+async def _run_jobs(link: "SuperLink", worker: _Worker, control_address: str) -> None:
+    while True:
+        while not (task := link.claim_run()):
+            await asyncio.sleep(TICK_SECONDS)
+        task_id, token = task
+        if worker.process.poll() is not None:
+            worker.replace()
+        assert worker.process.stdin
+        with suppress(BrokenPipeError):
+            worker.process.stdin.write(f"{control_address} {token}\n".encode())
+        while worker.process.poll() is None and not link.is_finished(task_id):
+            await asyncio.sleep(TICK_SECONDS)
+        status = worker.process.returncode
+        worker.replace()
+        link.release(task_id, f"The hub's training process died with status {status}. Is it out of memory?")

@@ -1,0 +1,136 @@
+"""A site's Flower node. It only dials out, and gives every message to the installed ClientApp."""
+
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+import httpx
+from flwr.app import Context, RecordDict
+
+from esnfed_client.app import app, open_site
+from esnfed_client.kit import SiteKit
+from esnfed_core.errors import EsnfedError
+from esnfed_deploy.adapter.fleet import MESSAGE_LOST, Fleet
+from esnfed_deploy.logs import start_logging
+from esnfed_deploy.pulse import BEAT_SECONDS
+
+log = logging.getLogger(__name__)
+
+IDLE_POLL_SECONDS = 0.5
+BUSY_POLL_SECONDS = 0.05
+BUSY_FOR_SECONDS = 2.0
+RETRY_SECONDS = 1.0
+
+# By OpenSSL's verification code.
+CERTIFICATE_FAULTS = {
+    9: "is not valid yet. Check the clocks of this machine and of the hub.",
+    10: "has expired. Ask the hub's operator to run `esnfed hub renew`.",
+    62: "is for another host name. Ask the hub's operator for the current roster.",
+    64: "is for another IP address. Ask the hub's operator for the current roster.",
+}
+NOT_PINNED = (
+    "is not from the authority in this site's roster. Either the roster or the server is the wrong one."
+)
+
+
+def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
+    """Serve until interrupted, or until the hub turns out to be one that this site cannot work with."""
+    start_logging(json_logs)
+    kit = SiteKit(Path(config["kit"]))
+    fleet = Fleet(kit.consortium(), kit.node_key())
+    open_site(_context(config, fleet, run_id=0))
+    if not Path(config["data"]).exists():
+        raise EsnfedError(f"There is no data at {config['data']}. Check the path.")
+    try:
+        lock = filelock.FileLock(kit.folder / "node.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise EsnfedError(f"The site in {kit.folder} is already running. Stop it first.") from None
+    except OSError as error:
+        raise EsnfedError(
+            f"Cannot write in {kit.folder}: {error.strerror}. A site keeps its records there."
+        ) from None
+    over = threading.Event()
+    with lock:
+        try:
+            _log_in(fleet, kit)
+            threading.Thread(target=_keep_beating, args=(fleet, kit, over), daemon=True).start()
+            _answer_messages(fleet, kit, config)
+        finally:
+            over.set()
+            kit.pulse_file.unlink(missing_ok=True)
+            with suppress(httpx.HTTPError):
+                fleet.log_out()
+
+
+def _context(config: Mapping[str, str], fleet: Fleet, run_id: int) -> Context:
+    return Context(run_id, fleet.node_id, dict(config), RecordDict(), run_config={})
+
+
+def _answer_messages(fleet: Fleet, kit: SiteKit, config: Mapping[str, str]) -> None:
+    context = _context(config, fleet, run_id=0)
+    busy_until = 0.0
+    while True:
+        try:
+            if (message := fleet.receive()) is None:
+                time.sleep(BUSY_POLL_SECONDS if time.monotonic() < busy_until else IDLE_POLL_SECONDS)
+                continue
+            if message.metadata.run_id != context.run_id:
+                context = _context(config, fleet, message.metadata.run_id)
+            fleet.send(app(message, context))
+            busy_until = time.monotonic() + BUSY_FOR_SECONDS
+        except MESSAGE_LOST:
+            log.warning("A message was lost on its way. The hub will ask again, or go on without this site.")
+        except httpx.HTTPError as error:
+            if _status(error) != httpx.codes.FORBIDDEN:  # which only says that the message's run is over
+                time.sleep(RETRY_SECONDS)
+                _log_in(fleet, kit)
+
+
+def _log_in(fleet: Fleet, kit: SiteKit) -> None:
+    warned = False
+    while True:
+        try:
+            fleet.log_in()
+        except httpx.HTTPError as error:
+            if fault := _diagnose(error, fleet.address):
+                raise EsnfedError(fault) from None
+            if not warned:
+                log.warning("Cannot reach the hub at %s (%s). Trying until it answers.", fleet.address, error)
+                warned = True
+            time.sleep(RETRY_SECONDS)
+        else:
+            log.info("%s is connected to the hub at %s.", kit.card().name, fleet.address)
+            return
+
+
+def _diagnose(error: httpx.HTTPError, address: str) -> str | None:
+    """The cause and the fix, where trying again would not help."""
+    if _status(error) == httpx.codes.PRECONDITION_FAILED:
+        return f"The hub at {address} does not know this site's key. Send card.toml to its operator to add."
+    if _status(error) == httpx.codes.UNAUTHORIZED:
+        return f"The hub at {address} refused this site's signed time. Set both machines' clocks right."
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return (
+            f"The certificate of the hub at {address} {CERTIFICATE_FAULTS.get(cause.verify_code, NOT_PINNED)}"
+        )
+    return None
+
+
+def _status(error: httpx.HTTPError) -> int | None:
+    return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+
+
+def _keep_beating(fleet: Fleet, kit: SiteKit, over: threading.Event) -> None:
+    while not over.is_set():
+        with suppress(httpx.HTTPError, OSError):
+            fleet.beat()
+            kit.pulse_file.touch()
+        over.wait(BEAT_SECONDS)

@@ -1,0 +1,42 @@
+"""Runs the installed ServerApp once. The hub starts it early, so its imports cost a run nothing."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+from flwr.app import Context
+from flwr.serverapp import Grid
+
+from esnfed_core.errors import EsnfedError
+from esnfed_deploy.adapter.runtime import serve_run
+from esnfed_deploy.logs import start_logging
+from esnfed_deploy.processes import exit_with_parent
+from esnfed_server.app import app
+
+log = logging.getLogger("esnfed_deploy.worker")
+
+
+def _run_app(grid: Grid, context: Context) -> str:
+    log.info("Run %s starts.", context.run_config["run"])
+    try:
+        app(grid, context)
+    except EsnfedError as error:
+        log.error("%s", error)
+        return str(error)
+    except Exception as error:
+        log.exception("The run failed.")
+        return f"The run failed at the hub with {error!r}. The hub's log has the details."
+    log.info("Run %s is complete.", context.run_config["run"])
+    return ""
+
+
+if __name__ == "__main__":
+    start_logging(as_json="--json" in sys.argv)
+    import_module("esnfed_server.learning")
+    # These are secrets, so they do not come on the command line.
+    if task := sys.stdin.readline():
+        exit_with_parent()
+        address, token = task.split()
+        serve_run(address, token, _run_app)
+    os._exit(0)

@@ -1,0 +1,35 @@
+"""The Flower ServerApp. Its run config is described in esnfed_deploy/app/pyproject.toml."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from esnfed_core.errors import EsnfedError
+from esnfed_protocols.job import Job
+from esnfed_server.grid import GridTransport, nodes_by_key
+from esnfed_server.invitations import open_stream
+from esnfed_server.kit import HubKit
+from esnfed_server.training import train
+
+app = ServerApp()
+
+
+def say(line: str) -> None:
+    """Flower relays what a ServerApp prints to whoever follows the run."""
+    print(line, flush=True)
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config = context.run_config
+    if not all(config[key] for key in ("hub", "job", "out")):
+        raise EsnfedError("Set hub, job and out in the run config, as paths on the hub's machine.")
+    kit, job, out = HubKit(Path(str(config["hub"]))), Job.load(str(config["job"])), Path(str(config["out"]))
+    consortium = kit.consortium()
+    run_id = str(config["run"] or context.run_id)
+    messages = GridTransport(grid, nodes_by_key(grid, consortium), say)
+    with open_stream(messages, kit, consortium) if config["stream"] else nullcontext(messages) as transport:
+        checkpoint = kit.runs / run_id / "checkpoint"
+        train(job, transport, consortium.roster, out, run_id=run_id, checkpoint=checkpoint, progress=say)

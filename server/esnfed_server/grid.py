@@ -1,0 +1,91 @@
+"""The transport made of Flower messages alone."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from queue import Empty, SimpleQueue
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from esnfed_protocols.consortium import Consortium
+from esnfed_protocols.envelope import REQUEST, Envelope
+
+# A SuperLink answers about 140 polls a second, so polling harder is slower.
+POLLS_PER_SECOND = 40
+MESSAGE_LIFE_SECONDS = 30 * 24 * 3600
+
+Nodes = Callable[[], Mapping[str, int]]
+"""Gives the node id of each site that is logged in now."""
+
+
+def nodes_by_key(grid: Grid, consortium: Consortium) -> Nodes:
+    """Name each node by the key that it logged in with. What a node calls itself plays no part."""
+    names = {card.node_key.encode(): card.name for card in consortium.sites}
+    return lambda: {names[n.public_key]: n.node_id for n in grid.get_nodes() if n.public_key in names}
+
+
+class GridTransport:
+    def __init__(self, grid: Grid, nodes: Nodes, progress: Callable[[str], None]) -> None:
+        self._grid = grid
+        self._nodes = nodes
+        self._progress = progress
+        self._problems: dict[str, str] = {}
+
+    def connected(self) -> list[str]:
+        return sorted(self._nodes())
+
+    def exchange(self, requests: Mapping[str, bytes], timeout: float) -> Iterator[tuple[str, bytes]]:
+        deadline = time.monotonic() + timeout
+        replies: SimpleQueue[tuple[str, bytes | None]] = SimpleQueue()
+        over = threading.Event()
+        try:
+            self.post(REQUEST, requests, replies, over, pause=max(len(requests), 2) / POLLS_PER_SECOND)
+            for _ in requests:
+                name, reply = replies.get(timeout=max(deadline - time.monotonic(), 0))
+                if reply is not None:
+                    yield name, reply
+        except Empty:
+            return
+        finally:
+            over.set()
+
+    def post(
+        self,
+        kind: str,
+        payloads: Mapping[str, bytes],
+        replies: SimpleQueue[tuple[str, bytes | None]],
+        over: threading.Event,
+        pause: float,
+    ) -> None:
+        """Send messages, and queue each reply that comes before `over` is set: None if it is a failure."""
+        nodes = self._nodes() if payloads else {}
+        for name in payloads.keys() - nodes.keys():
+            replies.put((name, None))
+        names = [name for name in payloads if name in nodes]
+        messages = [
+            Message(Envelope(payloads[name]).pack(), nodes[name], kind, ttl=MESSAGE_LIFE_SECONDS)
+            for name in names
+        ]
+
+        def watch(name: str, message_id: str) -> None:
+            while not over.wait(pause):
+                for reply in self._grid.pull_messages([message_id]):
+                    if reply.metadata.reply_to_message_id == message_id:
+                        return replies.put((name, self._open(name, reply)))
+            return None
+
+        # One thread each, because a pull blocks for minutes if its site dies half way through an upload.
+        for name, message_id in zip(names, self._grid.push_messages(messages), strict=True):
+            threading.Thread(target=watch, args=(name, message_id), daemon=True).start()
+
+    def _open(self, name: str, reply: Message) -> bytes | None:
+        if reply.has_error():
+            return None
+        envelope = Envelope.unpack(reply.content)
+        if not envelope.problem:
+            return envelope.payload
+        if self._problems.get(name) != envelope.problem:
+            self._problems[name] = envelope.problem
+            self._progress(f"{name} {envelope.problem}")
+        return None

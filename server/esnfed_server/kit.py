@@ -1,0 +1,39 @@
+"""The hub's folder: its keys, its roster and its runs."""
+
+from datetime import datetime
+from pathlib import Path
+
+from cryptography import x509
+
+from esnfed_core.errors import EsnfedError
+from esnfed_protocols.consortium import Consortium, KitFile, read_file
+
+
+class HubSettings(KitFile):
+    listen: str  # the address to bind; behind a firewall or a relay it is not the one that sites dial
+
+
+class HubKit:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.settings_file = self.folder / "hub.toml"
+        self.roster_file = self.folder / "roster.toml"
+        self.authority_key_file = self.folder / "authority.key"
+        self.key_file = self.folder / "hub.key"
+        self.certificate_file = self.folder / "hub.crt"
+        self.control_file = self.folder / "control-address"
+        self.runs = self.folder / "runs"
+
+    def consortium(self) -> Consortium:
+        if not self.settings_file.exists():
+            raise EsnfedError(f"{self.folder} is not a hub's folder. Make one with `esnfed hub init`.")
+        return Consortium.load(self.roster_file)
+
+    def listen(self) -> str:
+        return HubSettings.load(self.settings_file).listen
+
+    def expiry(self) -> datetime:
+        try:
+            return x509.load_pem_x509_certificate(read_file(self.certificate_file)).not_valid_after_utc
+        except ValueError:
+            raise EsnfedError(f"Cannot read {self.certificate_file}. Run `esnfed hub renew`.") from None
