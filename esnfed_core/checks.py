@@ -11,9 +11,13 @@ from numpy.typing import ArrayLike
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
 
+_FLOAT = np.dtype(np.float64)
+
 
 def numbers(name: str, values: ArrayLike) -> Floats:
     """The values as aligned, C-ordered float64, copied only if need be."""
+    if type(values) is np.ndarray and values.dtype is _FLOAT and values.flags.carray:
+        return values
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "fiubO":

@@ -6,25 +6,28 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from esnfed_core import checks
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
+from esnfed_core.reservoir.spectrum import square
 from esnfed_core.reservoir.weights import ACTIVATIONS, MAX_NODES, MAX_WEIGHTS
 
 Seed: TypeAlias = int | np.random.Generator | None
 
 
 def random_reservoir(n: int, density: float = 0.1, rng: Seed = None) -> Any:
-    """Erdős–Rényi: each link is there with probability `density`."""
+    """Erdős–Rényi: each link between two nodes is there with probability `density`."""
     _check_size(n, checks.within("density", density, 0, 1) * checks.whole("n", n, 1))
     generator = np.random.default_rng(rng)
     # The gaps between links are geometric, so the cost follows the links, not n².
-    places = np.array([-1])
-    while density and places[-1] < n * n:
-        gaps = generator.geometric(density, int(density * n * n * 0.51) + 16)
-        places = np.concatenate([places, places[-1] + np.minimum(gaps, n * n + 1).cumsum()])
-    return _weighted(n, *np.divmod(places[1 : np.searchsorted(places, n * n)], n), generator)
+    places, possible = np.array([-1]), n * (n - 1)
+    while density and places[-1] < possible:
+        gaps = generator.geometric(density, int(density * possible * 0.51) + 16)
+        places = np.concatenate([places, places[-1] + np.minimum(gaps, possible + 1).cumsum()])
+    rows, columns = np.divmod(places[1 : np.searchsorted(places, possible)], max(n - 1, 1))
+    return _weighted(n, rows, columns + (columns >= rows), generator)
 
 
 def small_world_reservoir(n: int, k: int = 6, p: float = 0.1, rng: Seed = None) -> Any:
@@ -47,10 +50,10 @@ def scale_free_reservoir(n: int, m: int = 3, rng: Seed = None) -> Any:
 
 
 def ring_reservoir(n: int, weight: float = 1.0, rng: Seed = None) -> Any:
-    """One cycle in which each node feeds the next. Nothing in it is random."""
+    """One cycle in which each node feeds the next, by ±weight."""
     _check_size(n, 1)
     nodes = np.arange(n)
-    weights = np.full(n, checks.shaped("weight", weight, ()))
+    weights = np.random.default_rng(rng).choice([-1.0, 1.0], n) * checks.shaped("weight", weight, ())
     return sparse.csr_array((weights, ((nodes + 1) % n, nodes)), shape=(n, n))
 
 
@@ -64,6 +67,61 @@ GENERATORS: dict[str, Callable[..., Any]] = {
 
 def make_reservoir(kind: str, n: int, rng: Seed = None, **kwargs: Any) -> Any:
     return GENERATORS[checks.one_of("kind", kind, GENERATORS)](n, rng=rng, **kwargs)
+
+
+def graph_metrics(W: Any) -> dict[str, float]:
+    """Edges and density count directed links; the rest ignore direction. Path length is NaN if disconnected."""
+    import networkx as nx
+
+    links = abs(square("W", W))
+    n = links.shape[0]
+    graph, pairs = nx.from_scipy_sparse_array(links + links.T), max(n * (n - 1), 1)
+    path_length = np.nan
+    if nx.is_connected(graph):
+        sources = np.array_split(np.arange(n), n * n // 2**22 + 1)
+        distances = (csgraph.dijkstra(links, False, some, unweighted=True).sum() for some in sources)
+        path_length = float(sum(distances)) / pairs
+    return {
+        "n_nodes": n,
+        "n_edges": links.nnz,
+        "density": links.nnz / pairs,
+        "mean_degree": 2 * graph.number_of_edges() / n,
+        "clustering": nx.average_clustering(graph),
+        "avg_path_length": path_length,
+    }
+
+
+def leaking_rates(
+    n: int, kind: str = "uniform", low: float = 0.1, high: float = 1.0, n_layers: int = 3, rng: Seed = None
+) -> Floats:
+    """A rate per node. "layered" steps from high to low in `n_layers` blocks; "constant" is high throughout."""
+    checks.whole("n", n, 1, MAX_NODES)
+    checks.one_of("kind", kind, ("uniform", "log_uniform", "layered", "constant"))
+    checks.positive("high", high, 1)
+    if kind == "constant":
+        return np.full(n, float(high))
+    checks.positive("low", low, high)
+    if kind == "layered":
+        rates = np.linspace(high, low, checks.whole("n_layers", n_layers, 1, MAX_NODES))
+        return rates[np.arange(n) * n_layers // n].astype(np.float64)
+    shares = np.random.default_rng(rng).random(n)
+    return low + (high - low) * shares if kind == "uniform" else low * (high / low) ** shares
+
+
+def mixed_activations(
+    n: int,
+    types: Sequence[str] = ("tanh", "sigmoid", "sin"),
+    weights: ArrayLike | None = None,
+    rng: Seed = None,
+) -> NDArray[np.str_]:
+    """A name per node, drawn from `types` in proportion to `weights`."""
+    names = [checks.one_of("Each of types", name, ACTIVATIONS) for name in types]
+    shares = np.ones(len(names)) if weights is None else checks.shaped("weights", weights, (len(names),))
+    if (shares < 0).any() or not shares.any():
+        raise EsnfedError(f"weights must be at least 0, with one above 0, but are {shares.tolist()}.")
+    return np.random.default_rng(rng).choice(
+        names, checks.whole("n", n, 1, MAX_NODES), p=shares / shares.sum()
+    )
 
 
 def _check_size(n: int, links_per_node: float) -> None:

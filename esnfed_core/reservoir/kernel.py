@@ -6,30 +6,29 @@ Both ways do the same operations in the same order: a sequence's states are the 
 runs beside it.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import float64, int64, types, uint32
+from numba import float64, int64, types, uint16
 from numba.core import cgutils
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.reservoir import vectors
-from esnfed_core.reservoir.compiler import compiled, helper, reads, writes
+from esnfed_core.reservoir.compiler import allocating_helper, compiled, helper, reads, writes
 from esnfed_core.reservoir.layout import GROUP, LANES
 from esnfed_core.reservoir.vectors import Memory, Vector, vector_code
 from esnfed_core.reservoir.weights import ACTIVATIONS
 
 # What becomes of each step's z: nothing, a row of its own, or a term of its sequence's row.
 DISCARD, KEEP, ADD = range(3)
-# Fewer sequences than this are quicker one at a time.
-_COMPANY = 2
 # Values activated at once: several vectors, so that their long chains of operations overlap.
 _SPAN = 32
 LAYOUT = types.Tuple(
     (
         writes(int64, 2),
-        writes(int64),
-        writes(uint32),
+        writes(int64, 2),
+        writes(uint16),
         writes(float64),
         writes(int64),
         writes(float64),
@@ -38,37 +37,26 @@ LAYOUT = types.Tuple(
 )
 
 
-@vector_code
-def _drive_lanes(builder: Any, drive: Memory, at: Any, z: Memory, *weights: Any) -> None:
-    columns, values, start, stop = weights
+def _drive(width: int) -> Any:
+    """The weighted sums of one group of nodes, from a z of `width` lanes."""
 
-    def add(i: Any, totals: list[Vector]) -> list[Vector]:
-        return [
-            (values + i + node)
-            .spread(LANES)
-            .times_plus((z + (columns + i + node).index()).load(LANES), total)
-            for node, total in enumerate(totals)
-        ]
+    def drive(
+        builder: Any, out: Memory, at: Any, z: Memory, columns: Memory, values: Memory, *span: Any
+    ) -> None:
+        def add(shared: bool, i: Any, totals: list[Vector]) -> list[Vector]:
+            features = [(columns + i + (0 if shared else node)).index() for node in range(GROUP)]
+            sources = [(z + builder.mul(feature, feature.type(width))).load(width) for feature in features]
+            if width == 1:
+                return [(values + i).load(GROUP).times_plus(vectors.joined(sources), totals[0])]
+            return [(values + i + n).spread(width).times_plus(sources[n], totals[n]) for n in range(GROUP)]
 
-    for node, total in enumerate(vectors.sums(builder, start, stop, GROUP, (GROUP, LANES), add)):
-        (drive + at + node * LANES).store(total)
+        start, split, stop = span
+        totals = vectors.zeros(builder, *((1, GROUP) if width == 1 else (GROUP, width)))
+        totals = vectors.sums(totals, start, split, GROUP, partial(add, True))
+        for node, total in enumerate(vectors.sums(totals, split, stop, GROUP, partial(add, False))):
+            (out + at + node * width).store(total)
 
-
-@vector_code
-def _drive_alone(builder: Any, drive: Memory, at: Any, z: Memory, *weights: Any) -> None:
-    columns, values, start, stop = weights
-
-    def add(i: Any, totals: list[Vector]) -> list[Vector]:
-        sources = [(z + (columns + i + node).index()).load(1) for node in range(GROUP)]
-        return [
-            (values + i + 2 * pair)
-            .load(2)
-            .times_plus(sources[2 * pair].picked([0, 1], sources[2 * pair + 1]), total)
-            for pair, total in enumerate(totals)
-        ]
-
-    for pair, total in enumerate(vectors.sums(builder, start, stop, GROUP, (GROUP // 2, 2), add)):
-        (drive + at + 2 * pair).store(total)
+    return vector_code(drive)
 
 
 @vector_code
@@ -92,18 +80,19 @@ def _leak(width: int) -> Any:
     return vector_code(leak)
 
 
+_drive_lanes, _drive_alone = _drive(LANES), _drive(1)
 _leak_lanes, _leak_alone = _leak(LANES), _leak(1)
 
 
 @vector_code
-def _emit_square(builder: Any, out: Memory, places: Memory, z: Memory, feature: Any, mode: Any) -> None:
-    """LANES features of every lane, each lane's to its own place in `out`. A negative place is skipped."""
+def _emit_square(builder: Any, out: Memory, stride: Any, rows: Memory, z: Memory, *task: Any) -> None:
+    """LANES features of every lane, transposed in registers."""
+    feature, mode = task
     corner = z + builder.mul(feature, feature.type(LANES))
-    rows = vectors.transposed([(corner + i * LANES).load(LANES) for i in range(LANES)])
-    for lane, row in enumerate(rows):
-        place = (places + lane).index()
+    for lane, row in enumerate(vectors.transposed([(corner + i * LANES).load(LANES) for i in range(LANES)])):
+        place = (rows + lane).index()
         with builder.if_then(builder.icmp_signed(">=", place, place.type(0))):
-            target = out + place + feature
+            target = out + builder.mul(place, stride) + feature
             with builder.if_else(builder.icmp_signed("==", mode, mode.type(ADD))) as (adding, keeping):
                 with adding:
                     target.store(target.load(LANES) + row)
@@ -113,101 +102,89 @@ def _emit_square(builder: Any, out: Memory, places: Memory, z: Memory, feature: 
 
 @helper
 def step(layout: Any, z: Floats, drive: Floats, width: int) -> None:
-    """Updates the states in z, whose inputs are in place: in every lane, or in the first if width is 1."""
-    runs, group_starts, columns, values, nodes, leaks, _ = layout
+    """Updates the states in z, whose inputs are in place: `width` is its number of lanes: LANES or 1."""
+    runs, groups, columns, values, nodes, leaks, _ = layout
     for run in range(len(runs)):
         first, end, activation, layer_first = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
         for group in range(first, end):
-            start, stop = group_starts[group], group_starts[group + 1]
+            start, split, stop = groups[group, 0], groups[group, 1], groups[group, 2]
             if width == 1:
-                _drive_alone(drive, group * GROUP, z, columns, values, start, stop)
+                _drive_alone(drive, group * GROUP, z, columns, values, start, split, stop)
             else:
-                _drive_lanes(drive, group * GROUP * LANES, z, columns, values, start, stop)
+                _drive_lanes(drive, group * GROUP * LANES, z, columns, values, start, split, stop)
         _activate(drive, first * GROUP * width, end * GROUP * width, activation)
         if layer_first >= 0:
             for slot in range(layer_first * GROUP, end * GROUP):
                 if width == 1:
-                    _leak_alone(z, nodes[np.uint64(slot)] * LANES, drive, slot, leaks, slot)
+                    _leak_alone(z, nodes[np.uint64(slot)], drive, slot, leaks, slot)
                 else:
                     _leak_lanes(z, nodes[np.uint64(slot)] * LANES, drive, slot * LANES, leaks, slot)
 
 
-@compiled(
-    LAYOUT,
-    reads(float64, 2),
-    reads(int64, 2),
-    writes(float64, 2),
-    writes(float64, 2),
-    int64,
-    writes(float64),
-    writes(int64),
-)
-def advance(
-    layout: Any,
-    inputs: Floats,
-    plan: Integers,
-    states: Floats,
-    out: Floats,
-    mode: int,
-    work: Floats,
-    places: Integers,
-) -> bool:
-    """Runs each sequence of the plan from its row of `states` to its end, and leaves the end state there.
+@allocating_helper
+def workspace(layout: Any, n_features: int, width: int) -> tuple[Floats, Floats]:
+    """z, with its bias in place and a spare row for padding nodes, and the drives. Both start a cache line."""
+    gap = (n_features * width // LANES + 1) * LANES
+    room = np.zeros(LANES + gap + len(layout[4]) * width + _SPAN)
+    z = room[-np.int64(room.ctypes.data) // 8 % LANES :]
+    for lane in range(width):
+        z[lane] = layout[-1]
+    return z, z[gap:]
+
+
+@helper
+def _emit(z: Floats, width: int, out: Floats, rows: Integers, mode: int) -> None:
+    """Each lane's z into its row of `out`, unless that row is negative."""
+    n_features = out.shape[1]
+    squared = n_features // LANES * LANES if width > 1 else 0
+    for feature in range(0, squared, LANES):
+        _emit_square(out, n_features, rows, z, feature, mode)
+    for lane in range(width):
+        if rows[lane] >= 0:
+            row = out[rows[lane]]
+            for i in range(np.uint64(squared), np.uint64(n_features)):
+                row[i] = z[i * np.uint64(width) + np.uint64(lane)] + (row[i] if mode == ADD else 0.0)
+
+
+@compiled(LAYOUT, reads(float64, 2), writes(int64, 2), writes(float64, 2), writes(float64, 2), int64)
+def advance(layout: Any, inputs: Floats, plan: Integers, states: Floats, out: Floats, mode: int) -> bool:
+    """Runs each sequence of the plan from its row of `states`, and leaves the end state there.
 
     The plan's rows are (first row of inputs, length, first row of out), longest first.
-    Returns whether the states stayed finite: a node that does not can never recover.
+    Returns whether the inputs and the end states are finite: a node that is not can never recover.
     """
     n_inputs, size = inputs.shape[1], states.shape[1]
-    n_features = 1 + n_inputs + size
-    skew = -work.ctypes.data // 8 % LANES
-    z, drive = work[skew:], work[skew + (n_features + 1) * LANES :]
-    x = z[(1 + n_inputs) * LANES :]
-    for lane in range(LANES):
-        z[lane] = layout[-1]
-    poison = 0.0
+    rows = np.empty(LANES, np.int64)
+    finite = True
     for lead in range(0, len(plan), LANES):
         count = LANES if lead + LANES < len(plan) else len(plan) - lead
-        together = plan[lead + _COMPANY - 1, 1] if count >= _COMPANY else 0
-        # The lanes go together while there is company. Then each that has steps left finishes alone.
-        for turn in range(-1, count):
-            base, used, width = (lead, count, LANES) if turn < 0 else (lead + turn, 1, 1)
-            start, stop = (0, together) if turn < 0 else (together, plan[base, 1])
+        together = plan[lead + 1, 1] if count > 1 else 0
+        # The lanes go together while two have steps left. Then the longest finishes alone.
+        for width, used, start, stop in ((LANES, count, 0, together), (1, 1, together, plan[lead, 1])):
             if start >= stop:
                 continue
-            for node in range(size):
-                for lane in range(width):
-                    x[node * LANES + lane] = states[base + lane, node] if lane < used else 0.0
+            z, drive = workspace(layout, 1 + n_inputs + size, width)
+            x = z[(1 + n_inputs) * width :]
+            for lane in range(used):
+                state, column = states[lead + lane], x[lane:]
+                for node in range(size):
+                    column[np.uint64(node * width)] = state[node]
             for t in range(start, stop):
-                for lane in range(LANES):
-                    places[lane] = -1
-                    if lane < used and t < plan[base + lane, 1]:
-                        places[lane] = (plan[base + lane, 2] + (t if mode == KEEP else 0)) * n_features
+                for lane in range(width):
+                    rows[lane] = -1
+                    if lane < used and t < plan[lead + lane, 1]:
+                        rows[lane] = plan[lead + lane, 2] + (t if mode == KEEP else 0)
+                        u, column = inputs[plan[lead + lane, 0] + t], z[width + lane :]
                         for i in range(n_inputs):
-                            z[(1 + i) * LANES + lane] = inputs[plan[base + lane, 0] + t, i]
+                            column[np.uint64(i * width)] = u[i]
+                            finite &= u[i] * 0.0 == 0.0
                 step(layout, z, drive, width)
                 if mode != DISCARD:
-                    squared = n_features // LANES * LANES if width > 1 else 0
-                    for feature in range(0, squared, LANES):
-                        _emit_square(out, places, z, feature, mode)
-                    for lane in range(used):
-                        if places[lane] >= 0:
-                            row = out[plan[base + lane, 2] + (t if mode == KEEP else 0)]
-                            for i in range(squared, n_features):
-                                row[i] = z[i * LANES + lane] + (row[i] if mode == ADD else 0.0)
+                    _emit(z, width, out, rows, mode)
                 for lane in range(used):
-                    if places[lane] >= 0 and (t + 1 == stop or t + 1 == plan[base + lane, 1]):
+                    if rows[lane] >= 0 and (t + 1 == stop or t + 1 == plan[lead + lane, 1]):
+                        state, column = states[lead + lane], x[lane:]
                         for node in range(size):
-                            states[base + lane, node] = x[node * LANES + lane]
-                            if x[node * LANES + lane] * 0.0 != 0.0:
-                                poison = 1.0
-    return poison == 0.0
-
-
-def workspace(layout: Any, n_features: int) -> Floats:
-    """Room for z, a spare row for padding nodes, every slot's drive, and alignment."""
-    return np.zeros((n_features + 2 + len(layout[4])) * LANES + _SPAN)
-
-
-def run(layout: Any, inputs: Floats, plan: Integers, states: Floats, out: Floats, mode: int) -> bool:
-    work = workspace(layout, 1 + inputs.shape[1] + states.shape[1])
-    return bool(advance(layout, inputs, plan, states, out, mode, work, np.empty(LANES, np.int64)))
+                            state[node] = column[np.uint64(node * width)]
+                            finite &= state[node] * 0.0 == 0.0
+    return finite

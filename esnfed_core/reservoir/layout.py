@@ -2,6 +2,7 @@
 
 Nodes are sorted by layer, activation and number of weights, then taken GROUP at a time. A group's weights
 are interleaved and padded with zeros to one length (sliced ELLPACK), so GROUP sums advance side by side.
+Leading weights that the whole group takes from the same features, such as the inputs', are *shared*.
 A *run* is the groups of one layer that share an activation.
 """
 
@@ -21,7 +22,7 @@ class Layout(NamedTuple):
     runs: (
         Integers  # rows of (first group, end group, activation, the layer's first group or -1 until its end)
     )
-    group_starts: Integers  # into columns and values
+    groups: Integers  # rows of (start, end of the shared weights, stop) in columns and values
     columns: NDArray[Any]
     values: Floats
     nodes: Integers  # each slot's place in z; padding points just past z's end
@@ -44,14 +45,21 @@ def arrange(arrays: Arrays) -> Layout:
 
     group_starts = edges(slot_counts.reshape(-1, GROUP).max(axis=1))
     places = ranges(group_starts[slots // GROUP], counts) * GROUP + np.repeat(slots % GROUP, counts)
-    columns, values = np.zeros(group_starts[-1] * GROUP, np.uint32), np.zeros(group_starts[-1] * GROUP)
-    columns[places], values[places] = arrays["columns"] * LANES, arrays["values"]
+    columns, values = np.zeros(group_starts[-1] * GROUP, np.uint16), np.zeros(group_starts[-1] * GROUP)
+    columns[places], values[places] = arrays["columns"], arrays["values"]
+
+    table = columns.reshape(-1, GROUP)
+    highest = table.max(axis=1, keepdims=True)
+    np.copyto(table, highest, where=values.reshape(-1, GROUP) == 0)  # padding may read any feature
+    unshared = np.append(np.flatnonzero((table != highest).any(axis=1)), len(table))
+    splits = np.minimum(unshared[np.searchsorted(unshared, group_starts[:-1])], group_starts[1:])
+    groups = np.column_stack([group_starts[:-1], splits, group_starts[1:]]) * GROUP
 
     run_depths, activations = np.divmod(run_keys, len(ACTIVATIONS))
     ends_layer = np.diff(run_depths, append=-1) != 0
     layer_starts = np.where(ends_layer, run_edges[np.searchsorted(run_depths, run_depths)], -1)
     runs = np.column_stack([run_edges[:-1], run_edges[1:], activations, layer_starts])
-    return Layout(runs, group_starts * GROUP, columns, values, nodes, leaks, float(arrays["bias"][0]))
+    return Layout(runs, groups, columns, values, nodes, leaks, float(arrays["bias"][0]))
 
 
 def edges(lengths: Integers) -> Integers:

@@ -1,30 +1,42 @@
 """The reservoir: fixed weights, and everything that can be computed from a panel of inputs with them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from importlib import import_module
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from esnfed_core import checks
 from esnfed_core.arrays import Arrays, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
 from esnfed_core.reservoir.layout import arrange
-from esnfed_core.reservoir.weights import Layer, assemble, validated
+from esnfed_core.reservoir.weights import VERSION, Layer, assemble, validated
 
 if TYPE_CHECKING:
     from esnfed_core.reservoir.sweep import Sweep
 
 POOLS = ("mean", "last", "both")
+# Histories shorter than this are never cut. A panel fills its lanes with entities, so cutting pays later.
+_SHORTEST_CUT_ALONE, _SHORTEST_CUT_IN_PANEL = 1024, 8192
 
 
 def warm_up() -> None:
     """Compiles all that a job uses, or loads it from the cache. Other processes then start at once."""
-    import_module("esnfed_core.reservoir.sweep")
+    _passes()
+
+
+def grams_of(features: ArrayLike, targets: ArrayLike, groups: ArrayLike, n_groups: int) -> Floats:
+    """What Reservoir.grams gives, for features that are already at hand."""
+    matrix = checks.numbers("features", features)
+    if matrix.ndim != 2:
+        raise EsnfedError(f"features must have shape (rows, features), but has shape {matrix.shape}.")
+    grams: Floats = _passes().stored_grams(
+        matrix, *_labelled(len(matrix), targets, groups, n_groups), n_groups
+    )
+    return grams
 
 
 class Reservoir:
@@ -56,30 +68,25 @@ class Reservoir:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        from safetensors import SafetensorError
-        from safetensors.numpy import load_file
+        from esnfed_core import stored
 
-        try:
-            return cls(load_file(path))
-        except (OSError, SafetensorError, TypeError, EsnfedError) as error:
-            raise EsnfedError(f"Cannot read a saved reservoir from {path}: {error}") from None
+        return cls(stored.unpack(stored.read_file(path), "reservoir", VERSION, str(path))[1])
 
     def save(self, path: str | Path) -> None:
-        from safetensors.numpy import save
+        from esnfed_core import stored
 
-        write_atomically({Path(path): save(self._arrays)})
+        write_atomically({Path(path): stored.pack("reservoir", VERSION, {}, self._arrays)})
 
     def harvest(
-        self, inputs: ArrayLike, offsets: ArrayLike | None = None, states: ArrayLike | None = None
+        self,
+        inputs: ArrayLike,
+        offsets: ArrayLike | None = None,
+        states: ArrayLike | None = None,
+        dtype: DTypeLike = np.float64,
     ) -> tuple[Floats, Floats]:
-        """Z, with a row for each row of inputs, and the end states."""
-        from esnfed_core.reservoir.kernel import KEEP
-
-        sweep = self._sweep(inputs, offsets, states)
-        features = np.empty((len(sweep.inputs), self.n_features))
-        sweep.end_states = ends = np.empty((sweep.entities.max(initial=-1) + 1, self.size))
-        sweep.over(lambda batches: sweep.fill(batches, features, KEEP))
-        return features, ends
+        """Z, with a row for each row of inputs, and the end states. Z is computed in float64, then rounded."""
+        result = self._short(inputs, offsets, states) if dtype is np.float64 else None
+        return result or _passes().harvest(self._sweep(inputs, offsets, states), dtype)
 
     def blocks(
         self, inputs: ArrayLike, offsets: ArrayLike | None = None, states: ArrayLike | None = None
@@ -100,20 +107,10 @@ class Reservoir:
     ) -> Floats:
         """MᵀM for each group's rows of M = [Z, targets]. Rows of group −1 are left out."""
         sweep = self._sweep(inputs, offsets, states)
-        values, labels = checks.numbers("targets", targets), np.asarray(groups)
-        values = values[:, None] if values.ndim == 1 else values
-        width = self.n_features + values.shape[1]
-
-        def add(batches: list[Integers]) -> Floats:
-            total = np.zeros((n_groups, width, width))
-            for rows, block in sweep.blocks(batches):
-                joined, owners = np.hstack([block, values[rows]]), labels[rows]
-                for group in np.unique(owners[owners >= 0]):
-                    part = joined[owners == group]
-                    total[group] += part.T @ part
-            return total
-
-        return sweep.over(add, 1)[0]
+        grams: Floats = _passes().grams(
+            sweep, *_labelled(len(sweep.inputs), targets, groups, n_groups), n_groups
+        )
+        return grams
 
     def read_out(
         self,
@@ -124,44 +121,71 @@ class Reservoir:
     ) -> tuple[Floats, Floats]:
         """Z·weights without storing Z, and the end states."""
         matrix = checks.table("weights", weights, rows=self.n_features)
-        sweep = self._sweep(inputs, offsets, states)
-        outputs = np.empty((len(sweep.inputs), matrix.shape[1]))
-        sweep.end_states = ends = np.empty((sweep.entities.max(initial=-1) + 1, self.size))
+        if short := self._short(inputs, offsets, states):
+            return short[0] @ matrix, short[1]
+        result: tuple[Floats, Floats] = _passes().read_out(self._sweep(inputs, offsets, states), matrix)
+        return result
 
-        def multiply(batches: list[Integers]) -> None:
-            for rows, block in sweep.blocks(batches):
-                outputs[rows] = block @ matrix
-
-        sweep.over(multiply)
-        return outputs, ends
-
-    def pooled(self, inputs: ArrayLike, offsets: ArrayLike | None, pool: str) -> Floats:
-        """A row per entity: its "last" z, its "mean" z, or "both", in that order and with one bias."""
+    def pooled(self, inputs: ArrayLike, offsets: ArrayLike | None, pool: str, washout: int = 0) -> Floats:
+        """A row per entity: its "last" z, its "mean" z after the washout, or "both", with one bias."""
         checks.one_of("pool", pool, POOLS)
-        if pool == "both":
-            return np.hstack(
-                [self.pooled(inputs, offsets, "last"), self.pooled(inputs, offsets, "mean")[:, 1:]]
+        series, bounds = self._panel(inputs, offsets)
+        firsts, lengths = bounds[:-1], np.diff(bounds)
+        if len(lengths) and lengths.min() <= checks.whole("washout", washout, 0):
+            raise EsnfedError(
+                f"Sequence {lengths.argmin()} has {lengths.min()} steps, so none is left after "
+                f"washout={washout}. Drop it or lower the washout."
             )
-        series, bounds, _ = self._panel(inputs, offsets, None)
-        out = np.zeros((len(bounds) - 1, self.n_features))
-        for rows, block in self.blocks(series, bounds):
-            owners = np.searchsorted(bounds, rows, "right") - 1
-            if pool == "mean":
-                np.add.at(out, owners, block / np.diff(bounds)[owners, None])
-            else:
-                last = rows + 1 == bounds[owners + 1]
-                out[owners[last]] = block[last]
+        states = None
+        if washout:
+            states = np.empty((len(lengths), self.size))
+            sweep = self._spans(series, firsts, np.full_like(lengths, washout), None)
+            sweep.over(sweep.fill, states)
+        sweep = self._spans(series, firsts + washout, lengths - washout, states)
+        out = np.empty((len(lengths), 2 * self.n_features - 1 if pool == "both" else self.n_features))
+        if pool == "mean":
+            _passes().means(sweep, out, None)
+            return out
+        ends = out[:, 1 + self.n_inputs : self.n_features]
+        if pool == "both":
+            _passes().means(sweep, out[:, self.n_features :], ends)
+        else:
+            sweep.over(sweep.fill, ends)
+        out[:, 0], out[:, 1 : 1 + self.n_inputs] = self.bias, series[bounds[1:] - 1]
         return out
+
+    def generate(self, z: ArrayLike, weights: ArrayLike, steps: int) -> Floats:
+        """The outputs from features z on, each one fed back as the next input."""
+        from esnfed_core.reservoir.closed_loop import generate
+
+        matrix = checks.shaped("weights", weights, (self.n_features, self.n_inputs))
+        start = checks.shaped("z", z, (self.n_features,))
+        return generate(self._layout, start, matrix, checks.whole("steps", steps, 1))
 
     @cached_property
     def _layout(self) -> tuple[Any, ...]:
         return tuple(arrange(self._arrays))
 
-    def _panel(
+    def _short(
         self, inputs: ArrayLike, offsets: ArrayLike | None, states: ArrayLike | None
-    ) -> tuple[Floats, Integers, Floats | None]:
+    ) -> tuple[Floats, Floats] | None:
+        """The way for one short series. None leaves the work, or the wording of an error, to the long way."""
+        series = checks.numbers("inputs", inputs)
+        if series.shape[1:] != (self.n_inputs,) or not 0 < len(series) < _SHORTEST_CUT_ALONE:
+            return None
+        if offsets is not None and (
+            np.shape(offsets) != (2,) or np.asarray(offsets).tolist() != [0, len(series)]
+        ):
+            return None
+        ends = np.zeros((1, self.size)) if states is None else checks.numbers("states", states).copy()
+        features = (
+            _passes().short_series(self._layout, series, ends) if ends.shape == (1, self.size) else None
+        )
+        return None if features is None else (features, ends)
+
+    def _panel(self, inputs: ArrayLike, offsets: ArrayLike | None) -> tuple[Floats, Integers]:
         series = checks.finite("inputs", inputs)
-        if series.ndim != 2 or series.shape[1] != self.n_inputs:
+        if series.shape[1:] != (self.n_inputs,):
             raise EsnfedError(
                 f"inputs must have shape (rows, {self.n_inputs}), but has shape {series.shape}."
             )
@@ -169,16 +193,44 @@ class Reservoir:
         if (
             bounds.ndim != 1
             or bounds.dtype.kind not in "iu"
-            or not len(bounds)
-            or (bounds[0], bounds[-1]) != (0, len(series))
-            or (len(bounds) > 2 and (bounds[1:] < bounds[:-1]).any())
+            or (*bounds[:1], *bounds[-1:]) != (0, len(series))
+            or (bounds[1:] < bounds[:-1]).any()
         ):
             raise EsnfedError(f"offsets must be whole numbers that rise from 0 to the {len(series)} rows.")
-        starts = None if states is None else checks.shaped("states", states, (len(bounds) - 1, self.size))
-        return series, bounds.astype(np.int64, copy=False), starts
+        return series, bounds.astype(np.int64, copy=False)
 
     def _sweep(self, inputs: ArrayLike, offsets: ArrayLike | None, states: ArrayLike | None) -> "Sweep":
+        series, bounds = self._panel(inputs, offsets)
+        starts = None if states is None else checks.shaped("states", states, (len(bounds) - 1, self.size))
+        return self._spans(series, bounds[:-1], np.diff(bounds), starts, alone=offsets is None)
+
+    def _spans(
+        self, series: Floats, firsts: Integers, lengths: Integers, states: Floats | None, alone: bool = False
+    ) -> "Sweep":
         from esnfed_core.reservoir.sweep import Sweep
 
-        series, bounds, starts = self._panel(inputs, offsets, states)
-        return Sweep(self._layout, self.size, series, (bounds[:-1], np.diff(bounds)), starts)
+        shortest_cut = _SHORTEST_CUT_ALONE if alone else _SHORTEST_CUT_IN_PANEL
+        return Sweep(self._layout, self.size, series, (firsts, lengths), states, shortest_cut)
+
+
+@cache
+def _passes() -> Any:
+    """Importing it imports Numba and loads the compiled code, which a hub may never need."""
+    from esnfed_core.reservoir import passes
+
+    return passes
+
+
+def _labelled(rows: int, targets: ArrayLike, groups: ArrayLike, n_groups: int) -> tuple[Floats, Integers]:
+    values, labels = checks.numbers("targets", targets), np.asarray(groups)
+    values = values[:, None] if values.ndim == 1 else values
+    if values.ndim != 2 or len(values) != rows or labels.shape != (rows,):
+        raise EsnfedError(
+            f"targets and groups need {rows} rows, but have shapes {values.shape} and {labels.shape}."
+        )
+    checks.whole("n_groups", n_groups, 1)
+    if labels.dtype.kind not in "iu" or (
+        rows and not -1 <= int(labels.min()) <= int(labels.max()) < n_groups
+    ):
+        raise EsnfedError(f"groups must be whole numbers from -1 to {n_groups - 1}.")
+    return values, np.require(labels, np.int64, "CA")

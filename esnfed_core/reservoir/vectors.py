@@ -101,13 +101,18 @@ class Memory:
     def spread(self, width: int) -> Vector:
         return self.load(1).picked([0] * width)
 
+    def prefetch(self) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [self.pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        self.builder.call(function, [self.pointer, _INT32(0), _INT32(3), _INT32(1)])
+
     def store(self, vector: Vector) -> None:
         pointer = self.builder.bitcast(self.pointer, vector.value.type.as_pointer())
         self.builder.store(vector.value, pointer, align=8)
 
 
 def vector_code(emit: Callable[..., None]) -> Any:
-    """Makes emit(builder, *arguments) callable from Numba. Arrays arrive as Memory, whole numbers as int64."""
+    """Lets Numba call emit(builder, *arguments). Arrays arrive as Memory, whole numbers as int64."""
 
     def define(_: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> None:
@@ -125,20 +130,31 @@ def vector_code(emit: Callable[..., None]) -> Any:
     return intrinsic(define)
 
 
-def sums(
-    builder: Any, start: Any, stop: Any, step: int, shape: tuple[int, int], add: Callable[..., list[Vector]]
-) -> list[Vector]:
-    """Loops totals = add(i, totals) from zeros of shape (vectors, width), which stay in registers."""
-    count, width = shape
-    zero = ir.VectorType(ir.DoubleType(), width)([0.0] * width)
-    cells = [cgutils.alloca_once(builder, zero.type) for _ in range(count)]
-    for cell in cells:
-        builder.store(zero, cell)
+def zeros(builder: Any, count: int, width: int) -> list[Vector]:
+    return [Vector(builder, ir.VectorType(ir.DoubleType(), width)([0.0] * width))] * count
+
+
+def sums(totals: list[Vector], start: Any, stop: Any, step: int, add: Callable[..., Any]) -> list[Vector]:
+    """Loops totals = add(i, totals), which stay in registers."""
+    builder = totals[0].builder
+    cells = [cgutils.alloca_once(builder, total.value.type) for total in totals]
+
+    def store(vectors: list[Vector]) -> None:
+        for cell, vector in zip(cells, vectors, strict=True):
+            builder.store(vector.value, cell)
+
+    store(totals)
     with cgutils.for_range_slice(builder, start, stop, _INT64(step)) as (i, _):
-        totals = add(i, [Vector(builder, builder.load(cell)) for cell in cells])
-        for cell, total in zip(cells, totals, strict=True):
-            builder.store(total.value, cell)
+        store(add(i, [Vector(builder, builder.load(cell)) for cell in cells]))
     return [Vector(builder, builder.load(cell)) for cell in cells]
+
+
+def joined(parts: list[Vector]) -> Vector:
+    """Vectors of one width, end to end. Their number is a power of two."""
+    while len(parts) > 1:
+        both = range(2 * parts[0].value.type.count)
+        parts = [left.picked(both, right) for left, right in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:

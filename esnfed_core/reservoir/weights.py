@@ -12,8 +12,9 @@ from esnfed_core.errors import EsnfedError
 
 VERSION = 1
 ACTIVATIONS = ("tanh", "sigmoid", "relu", "sin", "identity")
-MAX_NODES = 100_000
-MAX_INPUTS = 100_000
+# The kernel numbers the features, bias + inputs + nodes, in 16 bits.
+MAX_NODES = 50_000
+MAX_INPUTS = 15_000
 MAX_LAYERS = 32
 MAX_WEIGHTS = 50_000_000
 
@@ -38,7 +39,7 @@ class Layer(NamedTuple):
     feed: Any  # (nodes, width of v), dense or SciPy sparse
     bias_weights: Floats
     leaking_rate: ArrayLike = 1.0  # one, or one per node
-    activation: ArrayLike = "tanh"  # one name, or one per node
+    activation: Any = "tanh"  # one name, or one per node
 
 
 def assemble(layers: Sequence[Layer], bias: float) -> Arrays:
