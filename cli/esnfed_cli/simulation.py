@@ -27,15 +27,17 @@ def simulate(
     sites: Annotated[int | None, typer.Option(metavar="N", help="Share one file out among N sites.")] = None,
     engine: Annotated[str, typer.Option(metavar="local|flower|network", help="Where sites run.")] = "local",
     partition: Annotated[str, typer.Option(help="even, time, column:NAME or dirichlet:ALPHA.")] = "even",
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="Give every site this policy.")] = None,
 ) -> None:
     """Run a job with simulated sites."""
     import esnfed_simulations
+    from esnfed_client.policy import Policy
 
-    progress = progress_printer()
-    _print_run(
-        esnfed_simulations.simulate(job, data, out, sites, engine, partition=partition, progress=progress),
-        out,
+    rules = None if policy is None else Policy.load(policy)
+    run = esnfed_simulations.simulate(
+        job, data, out, sites, engine, partition=partition, policy=rules, progress=progress_printer()
     )
+    _print_run(run, out)
 
 
 def _print_run(run: "Run", out: Path) -> None:
@@ -45,7 +47,7 @@ def _print_run(run: "Run", out: Path) -> None:
         measures = dict(list(measures_of(first).items())[:2])
         if len(run.model.task.classes) > 2:
             measures = {"accuracy": "Accuracy", "brier": "Brier"}
-        header = [f"{name} {who}" for name in measures.values() for who in ("alone", "federated")]
+        header = [f"{name}\n{who}" for name in measures.values() for who in ("alone", "federated")]
         rows = (
             [
                 name,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from esnfed_client.policy import Policy
 from esnfed_core.datasets import load_credit_default
 from esnfed_simulations.simulation import Run, simulate
 
@@ -32,4 +33,4 @@ def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:
 
 
 def run_demo(out: Path, progress: Callable[[str], None]) -> Run:
-    return simulate(JOB, banks(), out, engine="network", progress=progress)
+    return simulate(JOB, banks(), out, engine="network", policy=Policy(), progress=progress)

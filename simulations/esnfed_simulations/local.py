@@ -1,10 +1,14 @@
 """Sites in the hub's own process. They get the same bytes as over a network."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from esnfed_client.site import Site
-from esnfed_protocols.roster import refuse_repeated_names
+from esnfed_protocols.job import Job
+from esnfed_protocols.roster import make_identities, refuse_repeated_names
 from esnfed_protocols.transport import Transport
+from esnfed_server.training import train
+from esnfed_simulations.engine import SimulatedSite
 
 
 class _LocalTransport:
@@ -24,3 +28,10 @@ class _LocalTransport:
 
 def local_transport(sites: Sequence[Site]) -> Transport:
     return _LocalTransport(sites)
+
+
+def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[[str], None]) -> None:
+    identities = make_identities([site.name for site in sites])
+    by_name = {identity.name: identity for identity in identities}
+    members = [Site(by_name[site.name], site.data, site.policy, site.folder) for site in sites]
+    train(job, local_transport(members), identities[0].roster, out, progress=progress)

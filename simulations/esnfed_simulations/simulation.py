@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from esnfed_client.audit import AUDIT_FILE
 from esnfed_client.policy import Policy
 
 from esnfed_core.checks import one_of
@@ -17,6 +18,7 @@ from esnfed_core.files import write_atomically
 from esnfed_core.model import Model, load_model
 from esnfed_core.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
 from esnfed_core.tables import Panel, Source, read_panel
+from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_simulations.engine import SimulatedSite
 from esnfed_simulations.partitions import column_of, share_out
@@ -48,15 +50,20 @@ def simulate(
     engine: str = "local",
     *,
     partition: str = "even",
+    policy: Policy | None = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Run:
-    """Train as `esnfed simulate` does. `data` is a file or frame for each site, or one to share out."""
+    """Train as `esnfed simulate` does. `data` is a file or frame for each site, or one to share out.
+
+    Without a `policy`, every site has one that permits the job.
+    """
     job = Job.of(job)
     one_of("engine", engine, ENGINES)
-    panels = _read_sites(job, data, sites, partition)
+    panels = _read_sites(job, data, sites, partition, policy.file if policy else None)
     if len(panels) > MOST_SITE_REPORTS:
         job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
-    policy = Policy.permitting(job, len(panels))
+    # The files have been read, so a policy's way of reading them no longer applies.
+    policy = (policy or Policy.permitting(job, len(panels))).model_copy(update={"file": FileSettings()})
     with TemporaryDirectory(prefix="esnfed-") as scratch:
         result = Path(scratch, "result")
         members = [
@@ -75,12 +82,14 @@ def simulate(
 
 
 def _kept_from(site: SimulatedSite) -> dict[Path, bytes]:
-    patterns = ("audit.*", f"runs/*/{REPORT_FILE}", f"runs/*/{OWN_SCORES_FILE}")
-    found = (path for pattern in patterns for path in site.folder.glob(pattern) if path.suffix != ".lock")
+    patterns = (AUDIT_FILE, f"runs/*/{REPORT_FILE}", f"runs/*/{OWN_SCORES_FILE}")
+    found = (path for pattern in patterns for path in site.folder.glob(pattern))
     return {Path("sites", site.name, path.name): path.read_bytes() for path in found}
 
 
-def _read_sites(job: Job, data: Data, n_sites: int | None, partition: str) -> dict[str, Panel]:
+def _read_sites(
+    job: Job, data: Data, n_sites: int | None, partition: str, file: FileSettings | None
+) -> dict[str, Panel]:
     """One person owns every site here, so bad data is reported in full before anything starts."""
     sources = _named(data)
     if n_sites is not None and n_sites < 1:
@@ -91,7 +100,7 @@ def _read_sites(job: Job, data: Data, n_sites: int | None, partition: str) -> di
     private = job.privacy.epsilon is not None
     panels = {
         name: read_panel(
-            source, job.data, classes=job.task.labels, lenient=private, group=column_of(partition)
+            source, job.data, classes=job.task.labels, file=file, lenient=private, group=column_of(partition)
         )
         for name, source in sources.items()
     }

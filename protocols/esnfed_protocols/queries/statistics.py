@@ -10,6 +10,7 @@ from esnfed_core.evaluation import tally_shapes
 from esnfed_core.examples import input_names
 from esnfed_core.model import Model
 from esnfed_core.reservoir import Reservoir
+from esnfed_protocols.codec import Blob
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.base import FeatureQuery, Features, Query, Shapes
 from esnfed_protocols.wire import Wire, WireFloats
@@ -61,7 +62,7 @@ class Evaluation(Query):
 
     kind: Literal["evaluation"] = "evaluation"
     raw_units: ClassVar[bool] = True
-    model_file: bytes
+    model_file: Blob
 
     @cached_property
     def model(self) -> Model:

@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv, with uv. Python 3.11 or later must be installed.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable
+
+.PHONY: demo install test test-slow test-compose lint
+
+demo: install
+	$(BIN)/esnfed demo
+
+install: .venv/.product
+
+test: .venv/.tests
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-slow: .venv/.tests
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "slow and not compose"
+
+test-compose: .venv/.tests
+	$(BIN)/pytest -q -m compose
+
+lint: .venv/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.product: pyproject.toml | $(BIN)/uv
+	$(INSTALL) .
+	$(BIN)/python -c "from esnfed_core.reservoir import warm_up; warm_up()"
+	touch $@
+
+.venv/.tests: .venv/.product
+	$(INSTALL) ".[llm,reservoirpy,simulation,viz]" --group dev
+	touch $@
