@@ -7,7 +7,7 @@ import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.examples import Examples
-from esnfed_core.reservoir import Reservoir
+from esnfed_core.reservoir import Reservoir, grams_of
 from esnfed_core.scaling import Scaling
 
 _BLOCK_VALUES = 1 << 21
@@ -37,7 +37,7 @@ class Design:
     def blocks(self) -> Iterator[tuple[Integers, Floats]]:
         """(example numbers, their rows of Z), a few megabytes at a time. Kept for next time if they fit."""
         if self._fits_cache and self._cache is None:
-            self._cache = [(numbers, features.copy()) for numbers, features in self._harvest()]
+            self._cache = list(self._harvest())
         return self._harvest() if self._cache is None else iter(self._cache)
 
     def batches(self, parts: Integers, wanted: Sequence[int]) -> Iterator[tuple[Floats, Floats]]:
@@ -57,10 +57,7 @@ class Design:
         width = self.n_features + self.examples.task.n_targets
         grams = np.zeros((n_parts, width, width))
         for numbers, features in self.blocks():
-            for part, gram in enumerate(grams):
-                keep = parts[numbers] == part
-                joined = np.hstack([features[keep], self.targets(numbers[keep])])
-                gram += joined.T @ joined
+            grams += grams_of(features, self.targets(numbers), parts[numbers], n_parts)
         return grams
 
     def scores(self, weights: Floats) -> Floats:

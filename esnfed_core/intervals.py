@@ -7,11 +7,11 @@ long run each is crossed as often as promised.
 
 import math
 
-import numba
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.forecasting import Outlook
+from esnfed_core.lazy_kernel import lazy_kernel
 from esnfed_core.task import TaskSettings
 
 _ADAPTATION_RATE = 0.03
@@ -30,7 +30,7 @@ def bounds(
     """The lower and upper bound of each row's correction. Updates `memory`, if given, for a later call."""
     task, scale = outlook.task, outlook.error_scale()
     of_volatility = task.predict == "volatility"
-    result: Floats = _adapt(
+    return _adapt(
         outlook.change**2 if of_volatility else outlook.change,
         outlook.volatility if of_volatility else np.zeros(0),
         point + scale * interval.mean(),
@@ -39,10 +39,9 @@ def bounds(
         (1 - task.coverage) / 2,
         np.zeros((0, pending_width(task))) if memory is None else memory,
     )
-    return result
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@lazy_kernel("column", "column", "column", "column", "offsets", "number", "memory")
 def _adapt(
     steps: Floats,
     ewma: Floats,

@@ -2,10 +2,10 @@
 
 import math
 
-import numba
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
+from esnfed_core.lazy_kernel import lazy_kernel
 
 WEEK, MONTH = 5, 22
 EWMA_DECAY = 0.94  # the RiskMetrics convention for daily data
@@ -38,7 +38,7 @@ def blank_memory(n_entities: int) -> Floats:
     return memory
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@lazy_kernel("column", "offsets", "memory")
 def trace_signals(values: Floats, offsets: Integers, memory: Floats) -> Floats:
     """One row of SIGNALS per value, in the values' units. Updates `memory`, so a later call can go on.
 
