@@ -114,7 +114,7 @@ def _from_pandas(cells: Any) -> pl.Series:
     if kind == "M":
         times = pl.Series(np.asarray(cells, dtype="datetime64[us]"))
         zone = getattr(cells.dtype, "tz", None)
-        return times if zone is None else times.cast(pl.Datetime("us", "UTC"))
+        return times if zone is None else times.cast(pl.Datetime("us", getattr(zone, "key", "UTC")))
     if kind == "f":
         return pl.Series(np.asarray(cells), nan_to_null=True)
     missing = np.asarray(cells.isna())

@@ -13,7 +13,7 @@ from esnfed_core.tables.table import Table
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _DAY = 86_400 * 10**6
-_WHOLE = re.compile(r"\s*([+-]?[0-9]{1,18})([.,]0{1,2}|\.0{4,})?\s*")
+_WHOLE = re.compile(r"\s*([+-]?[0-9]{1,19})([.,]0{1,2}|\.0{4,})?\s*")
 _CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)t)(?=\d\d?:\d\d)")
 _ORDER_ADVICE = "Set day_first = true or day_first = false, or write dates as 2024-01-31."
 
@@ -28,6 +28,7 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
     cells = cells.cast(pl.String)
     texts = tally(cells)
     numbers = {text: int(match[1]) for text in texts if (match := _WHOLE.fullmatch(text))}
+    numbers = {text: number for text, number in numbers.items() if abs(number) < 1 << 63}
     parts = {text: _day_and_clock(text) for text in texts if text not in numbers}
     readings = {day: read_day(day) for day in {day for day, _ in parts.values()}}
     dated = sum(texts[text] for text, (day, _) in parts.items() if any(readings[day][:2]))
