@@ -76,6 +76,8 @@ class Policy(Settings):
                 "its policy requires secure aggregation. Remove secure_aggregation = false from the job, "
                 "or ask its operator to set allow_unmasked = true"
             )
+        if self.columns is not None and job.data.wide and self.file.wide is None:
+            raise Refusal("a wide job reads every column, and its policy's columns permit only some")
         for name in job.data.names:
             if self.columns is not None and self.file.columns.get(name, name) not in self.columns:
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")

@@ -61,6 +61,8 @@ class Federation:
         self._masked_sums = MaskedSums(self._link)
         self._journal = None if checkpoint is None else Journal(checkpoint)
         self._data_tags: dict[str, bytes] = {}
+        # Under differential privacy, noise protects a site that leaves, and asking again would spend budget.
+        self._fixes_cohort = job.privacy.epsilon is None
         self._fixed = False
 
     def __enter__(self) -> Self:
@@ -86,7 +88,7 @@ class Federation:
         if total is None:
             total, cohort = self._sum_despite_losses(query, content, n_values)
             self._keep(cohort)
-            self._fixed = True
+            self._fixed = self._fixes_cohort
             if self._journal:
                 self._journal.record({site: self._data_tags[site] for site in cohort}, key, total)
         self.traffic.sums += 1
@@ -156,7 +158,7 @@ class Federation:
             self._progress("Resuming from the checkpoint")
         self.sites = self._roster.names
         self._keep(resumed or opened)
-        self._fixed = bool(resumed)
+        self._fixed = self._fixes_cohort and bool(resumed)
         self._masked_sums.start_from({site: reply.advert for site, reply in opened.items() if reply.advert})
 
     def _close(self) -> None:

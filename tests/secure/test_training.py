@@ -1,0 +1,109 @@
+"""Whole jobs: masks change nothing for the model, and hide everything from the hub."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from esnfed_client.policy import Policy
+from esnfed_client.workspace import Workspace
+from esnfed_core.datasets import narma10
+from esnfed_core.model import MODEL_FILE, load_model
+from esnfed_server.training import train
+from support.consortium import Consortium, make_job, make_table
+
+
+def narma_table(seed, units=(1, 1, 1)):
+    u, y = (array.ravel() for array in narma10(1200, rng=seed))
+    # Two inputs that nearly repeat each other make the Gram ill-conditioned.
+    twin = u + 1e-7 * np.random.default_rng(seed).normal(size=len(u))
+    return pl.DataFrame({"a": u * units[0], "b": twin * units[1], "y": y * units[2]})
+
+
+def narma_job(**tables):
+    return make_job(
+        task={"kind": "regress"}, validation={}, reservoir={"size": 60, "input_scaling": 0.1}, **tables
+    )
+
+
+def trained(consortium, job, table):
+    train(job, consortium, consortium.roster, consortium.folder / "out")
+    return (
+        load_model(consortium.folder / "out" / MODEL_FILE)
+        .predict(table)["prediction"]
+        .drop_nulls()
+        .to_numpy()
+    )
+
+
+def narma_consortium(folder, n_sites=3, policy=None, units=(1, 1, 1)):
+    consortium = Consortium(folder, n_sites, policy)
+    for seed, name in enumerate(consortium.names):
+        consortium.replace(name, narma_table(seed, units))
+    return consortium
+
+
+@pytest.mark.parametrize("units", [(1, 1, 1), (1e-9, 1e-9, 1e-9), (1e12, 1e12, 1e12), (1e-9, 1e12, 1e-9)])
+def test_masked_predictions_equal_unmasked_ones_in_any_units(tmp_path, units):
+    consortium, table = (
+        narma_consortium(tmp_path, 3, Policy(allow_unmasked=True), units),
+        narma_table(9, units),
+    )
+    masked = trained(consortium, narma_job(), table)
+    assert not consortium.replies("answered")
+    plain = trained(consortium, narma_job(privacy={"secure_aggregation": False}), table)
+    assert np.abs(masked - plain).max() < 1e-6 * table["y"].std()
+    assert np.corrcoef(masked, table["y"][-len(masked) :])[0, 1] > 0.7
+
+
+def test_what_the_hub_receives_holds_no_sites_statistics(tmp_path, monkeypatch):
+    consortium, answers, answer = narma_consortium(tmp_path), [], Workspace.answer
+    planted, table = 0.43218765, consortium.tables["b"]
+    consortium.replace("b", table.with_columns(table["a"].scatter(500, planted)))
+
+    def noting(workspace, query):
+        result = answer(workspace, query)
+        answers.extend(array.ravel().copy() for array in result.values())
+        return result
+
+    monkeypatch.setattr(Workspace, "answer", noting)
+    trained(consortium, narma_job(), table)
+    received = b"".join(reply for *_, reply in consortium.recording)
+    assert b"4321876" not in received
+
+    # No value is there as a float of either byte order, or as a fixed-point fraction, at any offset.
+    values = np.concatenate([*answers, [planted]])
+    values = values[(values % 2.0**-20 != 0) & (values > 1e-3)]
+    assert len(values) > 10_000
+    windows = np.concatenate([np.frombuffer(received, "<u8", len(received) // 8 - 1, at) for at in range(8)])
+    for form in (values.view("<u8"), values.view(">u8"), (values % 1 * 2.0**64).astype(np.uint64)):
+        assert not np.isin(form, windows).any()
+
+    # Uploads look uniform down to the top byte, where an unmasked number has only its sign.
+    for name in consortium.names:
+        uploads = [upload.masked for site, upload in consortium.replies("uploaded") if site == name]
+        everything = np.concatenate([upload.view(np.uint8).ravel() for upload in uploads])
+        top = np.concatenate([upload.view(np.uint8)[:, -1] for upload in uploads])
+        for sample in (everything, top):
+            assert stats.chisquare(np.bincount(sample, minlength=256)).pvalue > 1e-9
+
+
+def test_the_same_answer_never_looks_the_same_twice(tmp_path):
+    consortium = Consortium(tmp_path)
+    for name in consortium.names:
+        consortium.replace(name, make_table(0))
+    consortium.sum_once()
+    consortium.sum_once()
+    limbs = np.array([upload.masked.ravel() for _, upload in consortium.replies("uploaded")])
+    assert (limbs[:, None] == limbs).mean(axis=2)[~np.eye(6, dtype=bool)].max() < 0.01
+
+
+def test_a_site_lost_between_sums_gives_the_survivors_own_model(tmp_path):
+    table = narma_table(9)
+    consortium = narma_consortium(tmp_path / "four", 4, Policy(approved_cohorts=[["a", "b", "c"]]))
+    consortium.before = lambda name, request: (
+        len(consortium.replies("unmasked")) == 4 and consortium.down.add("d")
+    )
+    survivors = trained(consortium, narma_job(), table)
+    three = trained(narma_consortium(tmp_path / "three"), narma_job(), table)
+    assert np.abs(survivors - three).max() < 1e-6 * table["y"].std()
