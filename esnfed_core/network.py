@@ -51,9 +51,14 @@ class Network:
 
     def harvest(self, u: ArrayLike, x0: ArrayLike | None = None) -> NDArray[Any]:
         """Z, with a row per step. The last n_reservoir values of a row are the x0 that carries on from it."""
-        if isinstance(self._reservoir, Reservoir):
-            return self._reservoir.harvest(self._inputs(u), None, self._states(x0), self.dtype)[0]
-        return np.concatenate(list(self._blocks(self._reservoir, u, x0)), dtype=self.dtype)
+        reservoir = self._reservoir
+        if not isinstance(reservoir, Reservoir):
+            return np.concatenate(list(self._blocks(reservoir, u, x0)), dtype=self.dtype)
+        inputs = self._inputs(u)
+        features = reservoir.advance(inputs, self._state(x0))
+        if features is None:
+            return reservoir.harvest(inputs, None, self._state(x0), self.dtype)[0]
+        return features if self.dtype is np.float64 else features.astype(self.dtype)
 
     def local_statistics(self, u: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
         """A = ZᵀZ and B = ZᵀY over the steps after the washout. Z is never stored."""
@@ -91,7 +96,7 @@ class Network:
         if self.W_out is None:
             raise EsnfedError("This network has no readout yet. Call fit or set_readout first.")
         if isinstance(self._reservoir, Reservoir):
-            outputs, ends = self._reservoir.read_out(self._inputs(u), None, self.W_out, self._states(x0))
+            outputs, ends = self._reservoir.read_out(self._inputs(u), None, self.W_out, self._state(x0))
             return outputs, ends[0]
         parts = []
         for block in self._blocks(self._reservoir, u, x0):
@@ -99,7 +104,7 @@ class Network:
         return np.concatenate(parts), block[-1, -self.n_reservoir :].copy()
 
     def generate(self, u: ArrayLike, steps: int, x0: ArrayLike | None = None) -> Floats:
-        """Reads u, then feeds each output back as the next input. Row 0 is the prediction at u's last step."""
+        """Reads u, then feeds each output back as an input. Row 0 is the prediction at u's last step."""
         if self.n_inputs != self.n_outputs:
             raise EsnfedError(
                 f"generate feeds outputs back as inputs, so n_outputs ({self.n_outputs}) must equal "
@@ -125,20 +130,19 @@ class Network:
     def _inputs(self, u: ArrayLike) -> Floats:
         """The reservoir checks that the values are finite, at no cost to a single step."""
         inputs = checks.numbers("u", u)
-        fits = inputs.shape[1:] == (self.n_inputs,) and len(inputs)
+        fits = inputs.ndim == 2 and inputs.shape[1] == self.n_inputs and len(inputs)
         return inputs if fits else checks.table("u", inputs, self.n_inputs)
 
-    def _states(self, x0: ArrayLike | None) -> Floats | None:
+    def _state(self, x0: ArrayLike | None) -> Floats:
+        """A fresh copy, as one row."""
         if x0 is None:
-            return None
-        state = checks.numbers("x0", x0)
-        return (
-            state if state.shape == (self.n_reservoir,) else checks.shaped("x0", x0, (self.n_reservoir,))
-        )[None]
+            return np.zeros((1, self.n_reservoir))
+        state, shape = checks.numbers("x0", x0), (self.n_reservoir,)
+        return (state if state.shape == shape else checks.shaped("x0", x0, shape))[None].copy()
 
     def _blocks(self, reservoir: UncompiledReservoir, u: ArrayLike, x0: ArrayLike | None) -> Iterator[Floats]:
         inputs = checks.table("u", u, self.n_inputs)
-        state = np.zeros(self.n_reservoir) if x0 is None else checks.shaped("x0", x0, (self.n_reservoir,))
+        state = checks.finite("x0", self._state(x0)[0])
         for start in range(0, len(inputs), _UNCOMPILED_ROWS):
             block = reservoir.harvest(inputs[start : start + _UNCOMPILED_ROWS], state)
             state = block[-1, -self.n_reservoir :]

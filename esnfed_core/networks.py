@@ -21,7 +21,7 @@ Activation: TypeAlias = ArrayLike | Callable[[Floats], Floats]
 
 
 class EchoStateNetwork(Network):
-    """`reservoir` is W, dense or SciPy sparse, before it is scaled to `spectral_radius` (None: left as it is).
+    """`reservoir` is W, dense or SciPy sparse, before it is scaled to `spectral_radius` (None: not at all).
 
     W_in is `input_weights`, with the bias in column 0, or else uniform in ±input_scaling.
     `leaking_rate` and `activation` may have a value per node.

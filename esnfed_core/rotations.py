@@ -14,7 +14,7 @@ _SMALLEST_PIVOT = 1e-140
 
 @compiled(writes(float64, 2), reads(float64), reads(float64), float64, float64, fastmath={"contract"})
 def rotate_in(factor: Floats, z: Floats, y: Floats, decay: float, largest: float) -> bool:
-    """Scales the factor by `decay` and takes in the row [z, y] by Givens rotations, unless a value is too large."""
+    """Scales the factor by `decay` and takes in [z, y] by Givens rotations, unless a value is too large."""
     row = np.empty(len(z) + len(y))
     for i in range(len(row)):
         row[i] = z[i] if i < len(z) else y[i - len(z)]

@@ -70,7 +70,7 @@ def make_reservoir(kind: str, n: int, rng: Seed = None, **kwargs: Any) -> Any:
 
 
 def graph_metrics(W: Any) -> dict[str, float]:
-    """Edges and density count directed links; the rest ignore direction. Path length is NaN if disconnected."""
+    """Only n_edges and density heed a link's direction. The path length is NaN if disconnected."""
     import networkx as nx
 
     links = abs(square("W", W))
@@ -94,7 +94,7 @@ def graph_metrics(W: Any) -> dict[str, float]:
 def leaking_rates(
     n: int, kind: str = "uniform", low: float = 0.1, high: float = 1.0, n_layers: int = 3, rng: Seed = None
 ) -> Floats:
-    """A rate per node. "layered" steps from high to low in `n_layers` blocks; "constant" is high throughout."""
+    """A rate per node. "layered" steps from high to low in `n_layers` blocks; "constant" is all high."""
     checks.whole("n", n, 1, MAX_NODES)
     checks.one_of("kind", kind, ("uniform", "log_uniform", "layered", "constant"))
     checks.positive("high", high, 1)

@@ -31,16 +31,17 @@ DEFAULTS: Mapping[str, Any] = {
     "seed": 0,
 }
 
+
+def _listed(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else (value,)
+    if not 0 < len(values) <= MAX_CANDIDATES:
+        raise ValueError(f"a list needs 1 to {MAX_CANDIDATES} values, but this one has {len(values)}.")
+    return values
+
+
 T = TypeVar("T")
 # One value, or a list to choose from. Held as a tuple either way, so that an error names one rule.
-Choices: TypeAlias = (
-    Annotated[
-        tuple[T, ...],
-        Field(min_length=1, max_length=MAX_CANDIDATES),
-        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
-    ]
-    | None
-)
+Choices: TypeAlias = Annotated[tuple[T, ...], BeforeValidator(_listed)] | None
 Count: TypeAlias = Annotated[int, Field(strict=True, ge=1, le=MAX_JOB_NODES)]
 Share: TypeAlias = Annotated[float, Field(strict=True, gt=0, le=1)]
 Scale: TypeAlias = Annotated[float, Field(strict=True, ge=0, le=1000)]

@@ -123,7 +123,7 @@ def step(layout: Any, z: Floats, drive: Floats, width: int) -> None:
 
 @allocating_helper
 def workspace(layout: Any, n_features: int, width: int) -> tuple[Floats, Floats]:
-    """z, with its bias in place and a spare row for padding nodes, and the drives. Both start a cache line."""
+    """z, with its bias in place and a spare row for padding nodes, and the drives. Both are aligned."""
     gap = (n_features * width // LANES + 1) * LANES
     room = np.zeros(LANES + gap + len(layout[4]) * width + _SPAN)
     z = room[-np.int64(room.ctypes.data) // 8 % LANES :]

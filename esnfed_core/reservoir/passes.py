@@ -16,14 +16,9 @@ from esnfed_core.reservoir.sweep import Sweep, in_threads, threads_for
 _SUMS_BYTES = 1 << 30
 
 
-def short_series(layout: Any, inputs: Floats, states: Floats) -> Floats | None:
-    """Z of one series with no planning, or None if anything was not finite. Advances `states`."""
-    features = np.empty((len(inputs), 1 + inputs.shape[1] + states.shape[1]))
-    return (
-        features
-        if kernel.advance(layout, inputs, _whole(len(inputs)), states, features, kernel.KEEP)
-        else None
-    )
+def advance_one(layout: Any, inputs: Floats, state: Floats, features: Floats) -> bool:
+    finite: bool = kernel.advance(layout, inputs, _whole(len(inputs)), state, features, kernel.KEEP)
+    return finite
 
 
 @cache
@@ -45,15 +40,16 @@ def harvest(sweep: Sweep, dtype: DTypeLike) -> tuple[NDArray[Any], Floats]:
     return features, ends
 
 
-def read_out(sweep: Sweep, weights: Floats) -> tuple[Floats, Floats]:
-    outputs, ends = np.empty((len(sweep.inputs), weights.shape[1])), np.empty((sweep.n_entities, sweep.size))
+def read_out(sweep: Sweep, weights: Floats, keep_states: bool) -> tuple[Floats, Floats]:
+    outputs = np.empty((len(sweep.inputs), weights.shape[1]))
+    ends = np.empty((sweep.n_entities if keep_states else 0, sweep.size))
     by_output = np.ascontiguousarray(weights.T)
 
     def multiply(batches: list[Integers]) -> None:
         for rows, block in sweep.blocks(batches):
             project(block, by_output, rows, outputs)
 
-    sweep.over(multiply, ends, weights.size)
+    sweep.over(multiply, ends if keep_states else None, weights.size)
     return outputs, ends
 
 

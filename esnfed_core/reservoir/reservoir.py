@@ -84,7 +84,7 @@ class Reservoir:
         states: ArrayLike | None = None,
         dtype: DTypeLike = np.float64,
     ) -> tuple[Floats, Floats]:
-        """Z, with a row for each row of inputs, and the end states. Z is computed in float64, then rounded."""
+        """Z, a row for each row of inputs, and the end states. Z is computed in float64, then rounded."""
         result = self._short(inputs, offsets, states) if dtype is np.float64 else None
         return result or _passes().harvest(self._sweep(inputs, offsets, states), dtype)
 
@@ -118,12 +118,16 @@ class Reservoir:
         offsets: ArrayLike | None,
         weights: ArrayLike,
         states: ArrayLike | None = None,
+        *,
+        keep_states: bool = True,
     ) -> tuple[Floats, Floats]:
-        """Z·weights without storing Z, and the end states."""
+        """Z·weights without storing Z, and the end states, which have no rows unless they are kept."""
         matrix = checks.table("weights", weights, rows=self.n_features)
         if short := self._short(inputs, offsets, states):
-            return short[0] @ matrix, short[1]
-        result: tuple[Floats, Floats] = _passes().read_out(self._sweep(inputs, offsets, states), matrix)
+            return short[0] @ matrix, short[1][: int(keep_states)]
+        result: tuple[Floats, Floats] = _passes().read_out(
+            self._sweep(inputs, offsets, states), matrix, keep_states
+        )
         return result
 
     def pooled(self, inputs: ArrayLike, offsets: ArrayLike | None, pool: str, washout: int = 0) -> Floats:
@@ -162,6 +166,17 @@ class Reservoir:
         start = checks.shaped("z", z, (self.n_features,))
         return generate(self._layout, start, matrix, checks.whole("steps", steps, 1))
 
+    def advance(self, series: Floats, state: Floats) -> Floats | None:
+        """Z of one short series, at the least cost per call. `state`, of shape (1, size), moves to the end.
+
+        None means that the series is long or that something is amiss: `harvest` deals with both.
+        """
+        steps, columns = series.shape
+        if steps >= _SHORTEST_CUT_ALONE or columns != self.n_inputs or state.shape != (1, self.size):
+            return None
+        features = np.empty((steps, self.n_features))
+        return features if _passes().advance_one(self._layout, series, state, features) else None
+
     @cached_property
     def _layout(self) -> tuple[Any, ...]:
         return tuple(arrange(self._arrays))
@@ -169,18 +184,15 @@ class Reservoir:
     def _short(
         self, inputs: ArrayLike, offsets: ArrayLike | None, states: ArrayLike | None
     ) -> tuple[Floats, Floats] | None:
-        """The way for one short series. None leaves the work, or the wording of an error, to the long way."""
         series = checks.numbers("inputs", inputs)
-        if series.shape[1:] != (self.n_inputs,) or not 0 < len(series) < _SHORTEST_CUT_ALONE:
+        if series.ndim != 2 or not (offsets is None or np.array_equal(offsets, (0, len(series)))):
             return None
-        if offsets is not None and (
-            np.shape(offsets) != (2,) or np.asarray(offsets).tolist() != [0, len(series)]
-        ):
-            return None
-        ends = np.zeros((1, self.size)) if states is None else checks.numbers("states", states).copy()
-        features = (
-            _passes().short_series(self._layout, series, ends) if ends.shape == (1, self.size) else None
+        ends = (
+            np.zeros((1, self.size))
+            if states is None
+            else checks.shaped("states", states, (1, self.size)).copy()
         )
+        features = self.advance(series, ends)
         return None if features is None else (features, ends)
 
     def _panel(self, inputs: ArrayLike, offsets: ArrayLike | None) -> tuple[Floats, Integers]:
@@ -233,4 +245,4 @@ def _labelled(rows: int, targets: ArrayLike, groups: ArrayLike, n_groups: int) -
         rows and not -1 <= int(labels.min()) <= int(labels.max()) < n_groups
     ):
         raise EsnfedError(f"groups must be whole numbers from -1 to {n_groups - 1}.")
-    return values, np.require(labels, np.int64, "CA")
+    return values, np.require(labels, np.int64, ["C", "A"])

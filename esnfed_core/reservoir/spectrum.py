@@ -10,7 +10,7 @@ from esnfed_core import checks
 from esnfed_core.errors import EsnfedError
 from esnfed_core.reservoir.weights import MAX_NODES
 
-_DENSE_UP_TO = 128
+_DENSE_UP_TO, _DENSE_AT_MOST = 128, 1500
 # A random matrix's largest eigenvalues differ by a fraction of a percent. This power spreads them out.
 _POWER = 16
 _RESTARTS = 40
@@ -57,7 +57,7 @@ def _connected_radius(links: Any) -> float:
     if links.nnz == size:  # A ring: its eigenvalues all have the same modulus.
         return float(np.exp(np.log(np.abs(links.data)).mean()))
     if size <= _DENSE_UP_TO:
-        return float(np.abs(np.linalg.eigvals(links.toarray())).max())
+        return _dense_radius(links)
     scale, start = _growth(links, np.random.default_rng(0).standard_normal(size), 4 * _POWER)
     if scale == 0:
         return 0.0
@@ -74,8 +74,12 @@ def _connected_radius(links: Any) -> float:
             operator, 2, v0=start, ncv=30, tol=1e-11, maxiter=_RESTARTS, return_eigenvectors=False, rng=0
         )
     except linalg.ArpackError:  # No eigenvalue stands out, as in a ring with a few chords.
-        return _growth(links, start, _GROWTH_STEPS)[0]
+        return _dense_radius(links) if size <= _DENSE_AT_MOST else _growth(links, start, _GROWTH_STEPS)[0]
     return float(scale * np.abs(values).max() ** (1 / _POWER))
+
+
+def _dense_radius(links: Any) -> float:
+    return float(np.abs(np.linalg.eigvals(links.toarray())).max())
 
 
 def _growth(links: Any, vector: Any, steps: int) -> tuple[float, Any]:

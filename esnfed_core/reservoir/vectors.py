@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
 Operand: TypeAlias = "Vector | float"
@@ -124,7 +125,7 @@ def vector_code(emit: Callable[..., None]) -> Any:
             ]
             emit(builder, *arguments)
 
-        return types.void(types.StarArgTuple.from_types(kinds)), generate
+        return types.void(StarArgTuple.from_types(kinds)), generate
 
     define.__name__ = emit.__name__
     return intrinsic(define)
