@@ -175,7 +175,6 @@ def train(
     job: JobFile,
     out: Annotated[Path, typer.Option(help="The folder for the model, run.json and the report.")],
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the hub to start.")] = 0,
-    resume: Annotated[str | None, typer.Option(metavar="RUN", help="Continue from a checkpoint.")] = None,
     stream: Annotated[bool, typer.Option(help="Without it, rounds go as slower Flower messages.")] = True,
 ) -> None:
     """Train on a running hub, from the hub's own machine."""
@@ -183,7 +182,7 @@ def train(
     from esnfed_protocols.job import Job
 
     progress = progress_printer()
-    train_at_hub(_hub(folder), Job.load(job), out, progress, resume=resume, wait=wait, stream=stream)
+    train_at_hub(_hub(folder), Job.load(job), out, progress, wait=wait, stream=stream)
     print_record(json.loads((out / "run.json").read_bytes()))
     print(f"The model, run.json and report.html are in {out}.")
 
@@ -192,10 +191,10 @@ def stop(
     folder: HubFolder,
     run: Annotated[str | None, typer.Argument(help="By default the one in progress.")] = None,
 ) -> None:
-    """Stop a run. Its checkpoint stays, for `train --resume`."""
-    from esnfed_deploy.runs import stop_runs
+    """Stop a run. Training the same job again continues from its checkpoint."""
+    from esnfed_deploy.runs import stop_run
 
-    print(f"Stopped run {', '.join(stop_runs(_hub(folder), run))}.")
+    print(f"Stopped run {stop_run(_hub(folder), run)}.")
 
 
 def provision(
@@ -246,10 +245,11 @@ def _serve(serve: Callable[[], None], json_logs: bool) -> None:
     try:
         serve()
     except KeyboardInterrupt:
-        log.info("Stopped.")
+        pass
     except EsnfedError as error:
         log.error("%s", error)
         raise typer.Exit(1) from None
+    log.info("Stopped.")
 
 
 def register(app: typer.Typer) -> None:

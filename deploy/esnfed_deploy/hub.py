@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import secrets
+import signal
 import socket
 import ssl
 import subprocess
@@ -100,12 +101,16 @@ async def _serve(
     if kit.expiry() < datetime.now(UTC) + EXPIRY_WARNING:
         log.warning("The hub's certificate expires on %s. Run `esnfed hub renew`.", kit.expiry().date())
     try:
-        await asyncio.gather(
+        duties = asyncio.gather(
             fleet.main_loop(),
             control.main_loop(),
             _follow_roster(kit, link),
             _run_jobs(link, worker, control_address),
         )
+        # An interrupt that was raised inside a request would be taken for that request's error.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, duties.cancel)
+        with suppress(asyncio.CancelledError):
+            await duties
     finally:
         # Requests that are cut off by the shutdown are not worth a traceback each.
         logging.getLogger("uvicorn.error").disabled = True

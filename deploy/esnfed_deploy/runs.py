@@ -17,14 +17,8 @@ from esnfed_server.kit import HubKit
 
 Progress = Callable[[str], None]
 RETRY_SECONDS = 0.2
-
-
-def prepare_run(kit: HubKit, job: Job) -> str:
-    """Give the job a folder at the hub. Returns the run's name."""
-    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    content = tomli_w.dumps(job.model_dump(mode="json", exclude_none=True))
-    write_atomically({kit.runs / name / "job.toml": content.encode()})
-    return name
+MAX_ATTEMPTS = 5
+HOW_TO_RESUME = "Training the same job again continues from its checkpoint."
 
 
 def wait_for_hub(kit: HubKit, seconds: float) -> None:
@@ -40,24 +34,24 @@ def wait_for_hub(kit: HubKit, seconds: float) -> None:
             time.sleep(RETRY_SECONDS)
 
 
-def attempt_run(kit: HubKit, name: str, out: Path, progress: Progress, *, stream: bool = True) -> None:
-    """Start or resume a prepared run, and follow it to its end. An interrupt stops it at the hub too."""
-    folder = kit.runs / name
-    result = folder / "result"
-    config = {"hub": str(kit.folder), "job": str(folder / "job.toml"), "out": str(result), "run": name}
+def attempt_run(kit: HubKit, job: Job, out: Path, progress: Progress, *, stream: bool = True) -> None:
+    """Submit a job and follow it to its end. An interrupt stops it at the hub too."""
+    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    job_file, result = kit.runs / name / "job.toml", kit.runs / name / "result"
     with control(kit) as hub:
         if ahead := [run.name for run in hub.runs() if run.active]:
-            if name in ahead:
-                raise EsnfedError(f"Run {name} is still going. Its result will be in {result}.")
             progress(f"Waiting for run {ahead[-1]}: the hub trains one job at a time")
-        number = hub.start({**config, "stream": stream})
+        write_atomically({job_file: tomli_w.dumps(job.model_dump(mode="json", exclude_none=True)).encode()})
+        number = hub.start(
+            {"hub": str(kit.folder), "job": str(job_file), "out": str(result), "run": name, "stream": stream}
+        )
         try:
             run = hub.follow(number, progress)
         except KeyboardInterrupt:
             hub.stop(number)
             raise
     if run.state != "completed":
-        raise EsnfedError(run.failure or f"Run {name} was stopped. Continue it with `--resume {name}`.")
+        raise EsnfedError(run.failure or f"Run {name} was stopped. {HOW_TO_RESUME}")
     try:
         write_atomically({out / file.name: read_file(file) for file in result.iterdir()})
     except EsnfedError as error:
@@ -65,47 +59,31 @@ def attempt_run(kit: HubKit, name: str, out: Path, progress: Progress, *, stream
 
 
 def train_at_hub(
-    kit: HubKit,
-    job: Job,
-    out: Path,
-    progress: Progress,
-    *,
-    resume: str | None = None,
-    wait: float = 0,
-    stream: bool = True,
+    kit: HubKit, job: Job, out: Path, progress: Progress, *, wait: float = 0, stream: bool = True
 ) -> None:
-    """Train, resuming from the checkpoint whenever the hub is restarted in time."""
+    """Train, resuming from the checkpoint whenever a hub that has stopped comes back in time."""
     wait_for_hub(kit, wait)
-    if resume and resume not in [folder.name for folder in kit.runs.glob("*")]:
-        raise EsnfedError(f"There is no run {resume!r} to resume. The runs are the folders in {kit.runs}.")
-    if resume and Job.load(kit.runs / resume / "job.toml") != job:
-        raise EsnfedError(
-            f"Run {resume} had another job. Give {kit.runs / resume / 'job.toml'} to resume it."
-        )
-    name = resume or prepare_run(kit, job)
-    progress(f"Run {name}")
     patience = max(wait, job.federation.wait)
-    while True:
+    for _ in range(MAX_ATTEMPTS):
         try:
-            return attempt_run(kit, name, out, progress, stream=stream)
+            return attempt_run(kit, job, out, progress, stream=stream)
         except HubAway:
             progress(f"The hub has stopped. Waiting {patience:g} s for it to come back")
         try:
             wait_for_hub(kit, patience)
         except HubAway as error:
-            raise EsnfedError(f"{error} Then continue this run with `--resume {name}`.") from None
+            raise EsnfedError(f"{error} {HOW_TO_RESUME}") from None
+    raise EsnfedError(f"The hub stopped {MAX_ATTEMPTS} times during this job. Its log says why.")
 
 
-def stop_runs(kit: HubKit, name: str | None = None) -> list[str]:
-    """Stop the named run, or else the one in progress. Returns the names of those stopped."""
+def stop_run(kit: HubKit, name: str | None = None) -> str:
+    """Stop the named run, or else the one in progress. Returns its name."""
     with control(kit) as hub:
-        active = [run for run in hub.runs() if run.active]
-        chosen = [run for run in active if run.name == name] if name else active[:1]
-        if not chosen:
-            raise EsnfedError(f"No run {name + ' ' if name else ''}is going. `esnfed hub status` lists them.")
-        for run in chosen:
-            hub.stop(run.number)
-    return [run.name for run in chosen]
+        for run in hub.runs():
+            if run.active and name in (None, run.name):
+                hub.stop(run.number)
+                return run.name
+    raise EsnfedError("There is no such run in progress. `esnfed hub status` lists the runs.")
 
 
 def connected_sites(kit: HubKit) -> list[str]:

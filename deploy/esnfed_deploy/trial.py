@@ -35,8 +35,10 @@ def free_ports(count: int) -> list[int]:
 class Trial:
     """Fresh keys in `folder`, and each party's log beside them. Leaving the context ends every process."""
 
-    def __init__(self, folder: Path, policies: Mapping[str, Policy]) -> None:
-        self.hub, self.sites = create_trial(folder, policies, "127.0.0.1", *free_ports(2))
+    module = "esnfed_deploy.child"
+
+    def __init__(self, folder: Path, policies: Mapping[str, Policy], host: str = "127.0.0.1") -> None:
+        self.hub, self.sites = create_trial(folder, policies, host, *free_ports(2))
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -86,4 +88,4 @@ class Trial:
 
     def _start(self, party: str, *arguments: str, env: Mapping[str, str]) -> None:
         with self.log_file(party).open("ab") as log:
-            self.processes[party] = spawn("esnfed_deploy.child", *arguments, log=log, env=env)
+            self.processes[party] = spawn(self.module, *arguments, log=log, env=env)

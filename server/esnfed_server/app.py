@@ -1,5 +1,6 @@
 """The Flower ServerApp. Its run config is described in esnfed_deploy/app/pyproject.toml."""
 
+import hashlib
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -28,8 +29,9 @@ def main(grid: Grid, context: Context) -> None:
         raise EsnfedError("Set hub, job and out in the run config, as paths on the hub's machine.")
     kit, job, out = HubKit(Path(str(config["hub"]))), Job.load(str(config["job"])), Path(str(config["out"]))
     consortium = kit.consortium()
+    # The same job finds the same checkpoint, which serves only if every site's data is the same too.
+    checkpoint = kit.checkpoints / hashlib.sha256(job.model_dump_json().encode()).hexdigest()
     run_id = str(config["run"] or context.run_id)
     messages = GridTransport(grid, nodes_by_key(grid, consortium), say)
     with open_stream(messages, kit, consortium) if config["stream"] else nullcontext(messages) as transport:
-        checkpoint = kit.runs / run_id / "checkpoint"
         train(job, transport, consortium.roster, out, run_id=run_id, checkpoint=checkpoint, progress=say)

@@ -22,6 +22,7 @@ class HubKit:
         self.key_file = self.folder / "hub.key"
         self.certificate_file = self.folder / "hub.crt"
         self.control_file = self.folder / "control-address"
+        self.checkpoints = self.folder / "checkpoints"
         self.runs = self.folder / "runs"
 
     def consortium(self) -> Consortium:

@@ -27,7 +27,7 @@ ABSENCE_CHECK_SECONDS = 0.25
 @dataclass(frozen=True, eq=False)
 class _Request:
     frames: list[bytes]
-    replies: SimpleQueue[tuple[str, IO[bytes] | OSError]]
+    replies: SimpleQueue[tuple[str, IO[bytes] | EsnfedError]]
 
 
 class StreamTransport:
@@ -92,7 +92,7 @@ class StreamTransport:
 
     def exchange(self, requests: Mapping[str, bytes], timeout: float) -> Iterator[tuple[str, bytes]]:
         deadline = time.monotonic() + timeout
-        replies: SimpleQueue[tuple[str, IO[bytes] | OSError]] = SimpleQueue()
+        replies: SimpleQueue[tuple[str, IO[bytes] | EsnfedError]] = SimpleQueue()
         # Sites' requests differ only in a small part, so the frames that they share are held once.
         shared: dict[bytes, bytes] = {}
         due = {
@@ -114,8 +114,8 @@ class StreamTransport:
                         return
                     continue
                 del last_seen[name]
-                if isinstance(reply, OSError):
-                    raise EsnfedError(f"Cannot write in {self._folder}: {reply.strerror}. Free some space.")
+                if isinstance(reply, EsnfedError):
+                    raise reply
                 with reply:
                     reply.seek(0)
                     yield name, reply.read()
@@ -152,15 +152,17 @@ class StreamTransport:
                 spool.flush()
                 self._settle(name, request, spool)
             except OSError as error:
-                self._settle(name, request, error)
-                return
+                full = EsnfedError(f"Cannot write in {self._folder}: {error.strerror}. Free some space.")
+                return self._settle(name, request, full)
+            except EsnfedError as error:
+                return self._settle(name, request, EsnfedError(f"{name} sent too much. {error}"))
 
     def _next_request(self, name: str, call: Any) -> _Request | None:
         with self._changed:
             self._changed.wait_for(lambda: self._calls.get(name) is not call or name in self._due)
             return self._due[name] if self._calls.get(name) is call else None
 
-    def _settle(self, name: str, request: _Request, reply: IO[bytes] | OSError) -> None:
+    def _settle(self, name: str, request: _Request, reply: IO[bytes] | EsnfedError) -> None:
         with self._changed:
             if self._due.get(name) is request:
                 del self._due[name]

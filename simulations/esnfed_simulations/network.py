@@ -29,7 +29,7 @@ def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[
 def _train(trial: Trial, job: Job, out: Path, progress: Callable[[str], None]) -> None:
     """Nobody will restart a simulated site, so the first death ends the run."""
     from esnfed_deploy.adapter.control import HubAway
-    from esnfed_deploy.runs import attempt_run, prepare_run
+    from esnfed_deploy.runs import attempt_run
 
     over = threading.Event()
     deaths: list[str] = []
@@ -44,7 +44,7 @@ def _train(trial: Trial, job: Job, out: Path, progress: Callable[[str], None]) -
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        attempt_run(trial.hub, prepare_run(trial.hub, job), out, progress)
+        attempt_run(trial.hub, job, out, progress)
     except HubAway:
         watcher.join(10 * WATCH_SECONDS)
         raise EsnfedError(deaths[0] if deaths else "The hub stopped answering.") from None

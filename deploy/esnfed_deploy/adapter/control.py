@@ -29,7 +29,7 @@ class HubAway(EsnfedError):
 
 @dataclass(frozen=True)
 class Run:
-    number: int  # Flower's id, which is new at each attempt
+    number: int  # Flower's id
     name: str
     state: str  # pending, starting, running, completed, failed or stopped
     failure: str
