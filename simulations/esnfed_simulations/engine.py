@@ -1,6 +1,7 @@
 """What each engine is given. An engine is a module with `run(job, sites, out, progress)`."""
 
 import io
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,3 +27,6 @@ class SimulatedSite:
         self.data.to_frame(job.data, job.task.labels).write_parquet(content)
         write_atomically({path: content.getvalue()}, private=True)
         return path
+
+
+Engine = Callable[[Job, Sequence[SimulatedSite], Path, Callable[[str], None]], None]

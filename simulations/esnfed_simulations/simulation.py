@@ -20,7 +20,7 @@ from esnfed_core.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
-from esnfed_simulations.engine import SimulatedSite
+from esnfed_simulations.engine import Engine, SimulatedSite
 from esnfed_simulations.partitions import column_of, share_out
 
 ENGINES = ("local", "flower", "network")
@@ -47,7 +47,7 @@ def simulate(
     data: Data,
     out: str | Path | None = None,
     sites: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     *,
     partition: str = "even",
     policy: Policy | None = None,
@@ -58,7 +58,7 @@ def simulate(
     Without a `policy`, every site has one that permits the job.
     """
     job = Job.of(job)
-    one_of("engine", engine, ENGINES)
+    run = engine if callable(engine) else _engine_named(engine)
     panels = _read_sites(job, data, sites, partition, policy.file if policy else None)
     if len(panels) > MOST_SITE_REPORTS:
         job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
@@ -69,7 +69,7 @@ def simulate(
         members = [
             SimulatedSite(name, panel, policy, Path(scratch, "sites", name)) for name, panel in panels.items()
         ]
-        import_module(f"esnfed_simulations.{engine}").run(job, members, result, progress)
+        run(job, members, result, progress)
         files = {Path(path.name): path.read_bytes() for path in result.iterdir() if path.is_file()}
         for site in members if job.federation.deliver else ():
             files |= _kept_from(site)
@@ -79,6 +79,12 @@ def simulate(
             name.parent.name: json.loads(text) for name, text in files.items() if name.name == OWN_SCORES_FILE
         }
         return Run(load_model(result), json.loads(files[Path(RECORD_FILE)]), own)
+
+
+def _engine_named(name: str) -> Engine:
+    one_of("engine", name, ENGINES)
+    engine: Engine = import_module(f"esnfed_simulations.{name}").run
+    return engine
 
 
 def _kept_from(site: SimulatedSite) -> dict[Path, bytes]:
