@@ -6,7 +6,7 @@ import pytest
 from esnfed_cli.audit import audit
 from esnfed_client.audit import AuditLog
 from esnfed_core.errors import EsnfedError
-from support.consortium import MOMENTS, Consortium
+from support.fallible_sites import MOMENTS, Consortium
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols.queries.statistics import Moments
-from support.consortium import Consortium, make_job, make_table
+from support.fallible_sites import Consortium, make_job, make_table
 
 
 class Killed(BaseException):

@@ -14,7 +14,7 @@ from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query
 from esnfed_protocols.wire import Wire, WireArray
-from support.consortium import MOMENTS, Consortium
+from support.fallible_sites import MOMENTS, Consortium
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

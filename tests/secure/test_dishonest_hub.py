@@ -11,7 +11,7 @@ from esnfed_protocols.queries.statistics import Moments
 from esnfed_protocols.roster import make_identities
 from esnfed_protocols.secure_sum import masks, ring, shamir
 from esnfed_protocols.secure_sum.member import Member, Secrets
-from support.consortium import MOMENTS, Consortium, StandInHub, assert_refused, make_job
+from support.fallible_sites import MOMENTS, Consortium, StandInHub, assert_refused, make_job
 
 QUERY = codec.encode(MOMENTS)
 

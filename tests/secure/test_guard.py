@@ -12,7 +12,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.tables import read_panel
 from esnfed_protocols import codec
 from esnfed_protocols.queries.statistics import Moments
-from support.consortium import MOMENTS, Consortium, StandInHub, assert_refused, make_job, make_table
+from support.fallible_sites import MOMENTS, Consortium, StandInHub, assert_refused, make_job, make_table
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols.queries.statistics import Moments
 from esnfed_server.federation import CohortChanged
-from support.consortium import MOMENTS, Consortium, make_job, make_table
+from support.fallible_sites import MOMENTS, Consortium, make_job, make_table
 
 UNMASKED = make_job(privacy={"secure_aggregation": False})
 

@@ -9,7 +9,7 @@ from esnfed_protocols import messages as m
 from esnfed_protocols.roster import Identity, Roster, make_identities
 from esnfed_server.federation import Federation
 from esnfed_simulations.local import local_transport
-from support.consortium import Consortium, make_job
+from support.fallible_sites import Consortium, make_job
 
 
 def fails(consortium, words, job=None):

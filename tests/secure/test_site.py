@@ -17,7 +17,7 @@ from esnfed_protocols import messages as m
 from esnfed_protocols.answer import count_values
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.statistics import Grams, Moments
-from support.consortium import MOMENTS, Consortium, StandInHub, assert_refused, make_job, make_table
+from support.fallible_sites import MOMENTS, Consortium, StandInHub, assert_refused, make_job, make_table
 
 UNMASKED = make_job(privacy={"secure_aggregation": False})
 

@@ -10,7 +10,7 @@ from esnfed_client.workspace import Workspace
 from esnfed_core.datasets import narma10
 from esnfed_core.model import MODEL_FILE, load_model
 from esnfed_server.training import train
-from support.consortium import Consortium, make_job, make_table
+from support.fallible_sites import Consortium, make_job, make_table
 
 
 def narma_table(seed, units=(1, 1, 1)):

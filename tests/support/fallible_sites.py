@@ -1,0 +1,159 @@
+"""Real sites in this process, behind a transport that records everything and can lose any of them."""
+
+from collections import Counter
+
+import numpy as np
+import polars as pl
+
+from esnfed_client.audit import AUDIT_FILE, AuditLog
+from esnfed_client.policy import Policy
+from esnfed_client.site import Site
+from esnfed_protocols import messages as m
+from esnfed_protocols.job import Job
+from esnfed_protocols.queries.statistics import Moments
+from esnfed_protocols.roster import make_identities
+from esnfed_server.federation import Federation
+
+MOMENTS = Moments(center=np.zeros(3))
+
+
+def make_job(**tables):
+    """Every row is a training row, so that a sum of moments is easy to work out by hand."""
+    return Job.of(
+        {
+            "data": {"inputs": ["a", "b"], "target": "y"},
+            "task": {"kind": "regress", "washout": 0},
+            "validation": {"folds": 2, "holdout": 0},
+            "federation": {"timeout": 0.05, "wait": 0.05, "min_sites": 3},
+        }
+        | tables
+    )
+
+
+def make_table(seed, rows=200):
+    values = np.random.default_rng(seed).normal(size=(rows, 3))
+    return pl.DataFrame(values, schema=["a", "b", "y"], orient="row")
+
+
+class Consortium:
+    """Sites a, b, c, ... It is also their transport."""
+
+    def __init__(self, folder, n_sites=3, policy=None):
+        self.folder = folder
+        self.names = list("abcdefghijklmnop"[:n_sites])
+        self.identities = dict(zip(self.names, make_identities(self.names), strict=True))
+        self.roster = self.identities["a"].roster
+        self.tables = {name: make_table(seed) for seed, name in enumerate(self.names)}
+        self.policies = dict.fromkeys(self.names, policy or Policy())
+        self.sites, self.down, self.recording, self.notes = {}, set(), [], []
+        self.before = lambda name, request: None
+        self.tamper = lambda name, request, reply: reply
+        self.restart(*self.names)
+
+    def restart(self, *names):
+        for name in names:
+            self.sites[name] = Site(
+                self.identities[name], self.tables[name], self.policies[name], self.folder / name
+            )
+            self.down.discard(name)
+
+    def replace(self, name, table=None, policy=None):
+        self.tables[name] = self.tables[name] if table is None else table
+        self.policies[name] = policy or self.policies[name]
+        self.restart(name)
+
+    def lose(self, names, at, then=None):
+        """These sites die as their next request of kind `at` arrives; `then(name)` follows."""
+        doomed = set(names)
+
+        def before(name, request):
+            if name in doomed and request.kind == at:
+                doomed.remove(name)
+                self.down.add(name)
+                return then
+            return None
+
+        self.before = before
+
+    def federation(self, job=None, run_id="run", **options):
+        return Federation(
+            job or make_job(), self, self.roster, run_id=run_id, progress=self.notes.append, **options
+        )
+
+    def sum_once(self, job=None, query=MOMENTS):
+        with self.federation(job) as federation:
+            return federation.sum(query)
+
+    def assert_total_of(self, names, total):
+        pooled = pl.concat(self.tables[name].select("a", "b", "y") for name in names).to_numpy()
+        assert total["count"].tolist() == [len(pooled)] * 3
+        np.testing.assert_allclose(total["sum"], pooled.sum(axis=0), rtol=1e-11)
+        np.testing.assert_allclose(total["squares"], (pooled**2).sum(axis=0), rtol=1e-12)
+
+    def replies(self, kind):
+        outcomes = ((name, m.unpack_reply(reply).outcome) for name, _, reply in self.recording)
+        return [(name, outcome) for name, outcome in outcomes if outcome.kind == kind]
+
+    def requests(self):
+        return Counter(request.kind for _, request, _ in self.recording)
+
+    def audited(self, name):
+        return list(AuditLog(self.folder / name / AUDIT_FILE).entries())
+
+    def connected(self):
+        return [name for name in self.sites if name not in self.down]
+
+    def exchange(self, requests, timeout):
+        for name, content in requests.items():
+            request = m.unpack_request(content)
+            afterwards = self.before(name, request)
+            if name not in self.down:
+                reply = self.tamper(name, request, self.sites[name].handle(content))
+                self.recording.append((name, request, reply))
+                yield name, reply
+            if afterwards:
+                afterwards(name)
+
+
+class StandInHub:
+    """Sends whatever a test tells it to, one stage at a time."""
+
+    def __init__(self, consortium, job=None, run="run"):
+        self.consortium, self.names, self.run, self.step = consortium, consortium.names, run, 0
+        job_json = (job or make_job()).model_dump_json().encode()
+        opening = {"nonce": bytes(32), "job": job_json, "roster": consortium.roster.fingerprint}
+        self.context = m.run_context(m.Open(run=run, step=1, **opening))
+        self.adverts = {name: reply.advert for name, reply in self.send_all(m.Open, **opening).items()}
+
+    def pack(self, request, **fields):
+        self.step += 1
+        return m.pack(request(run=self.run, step=self.step, **fields))
+
+    def send(self, name, request, **fields):
+        return m.unpack_reply(self.consortium.sites[name].handle(self.pack(request, **fields))).outcome
+
+    def send_all(self, request, names=None, **fields):
+        return {name: self.send(name, request, **fields) for name in names or self.names}
+
+    def share(self):
+        self.sealed = {name: r.sealed for name, r in self.send_all(m.Share, adverts=self.adverts).items()}
+
+    def sealed_for(self, name, senders=None):
+        return {sender: self.sealed[sender][name] for sender in senders or self.sealed}
+
+    def upload(self, query):
+        self.share()
+        self.uploads = {n: self.send(n, m.Upload, query=query, sealed=self.sealed_for(n)) for n in self.names}
+        self.next_adverts = {name: upload.next_advert for name, upload in self.uploads.items()}
+
+    def confirm(self, survivors, signers=None):
+        replies = self.send_all(m.Confirm, signers or survivors, survivors=tuple(survivors))
+        return {name: reply.signature for name, reply in replies.items()}
+
+    def unmask(self, name, signatures):
+        return self.send(name, m.Unmask, signatures=signatures, next_adverts=self.next_adverts)
+
+
+def assert_refused(outcome, words):
+    assert isinstance(outcome, m.Refused), outcome.kind
+    assert words in outcome.reason
