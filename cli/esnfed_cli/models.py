@@ -18,6 +18,10 @@ DataPath = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file
 PolicyPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A policy whose [file] table maps column names.")
 ]
+LanguageModel = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Where a fedresprompt model's language model is, if it moved."),
+]
 
 
 def predict(
@@ -28,6 +32,7 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="Go on from this state if it exists, and update it.")
     ] = None,
     policy: PolicyPath = None,
+    language_model: LanguageModel = None,
 ) -> None:
     """Score new data with a model."""
     from esnfed_core.model import load_model
@@ -37,7 +42,7 @@ def predict(
         raise EsnfedError(f"--out would overwrite {out}, which this command reads. Choose another name.")
     trained = load_model(model)
     if state is None:
-        predictions = trained.predict(data, file=_file_settings(policy), link=_link(trained))
+        predictions = trained.predict(data, file=_file_settings(policy), link=_link(trained, language_model))
         write_csv(predictions, out)
     else:
         scorer = trained.scorer(state if state.exists() else None)
@@ -55,6 +60,7 @@ def evaluate(
     data: DataPath,
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the report goes.")],
     policy: PolicyPath = None,
+    language_model: LanguageModel = None,
 ) -> None:
     """Report on a model against new data, with input drift."""
     from esnfed_core import monitoring
@@ -66,7 +72,9 @@ def evaluate(
     if (out / RECORD_FILE).exists():
         raise EsnfedError(f"{out} holds a training run, whose report would be lost. Choose another folder.")
     trained = load_model(model)
-    record = monitoring.evaluate(trained, data, file=_file_settings(policy), link=_link(trained))
+    record = monitoring.evaluate(
+        trained, data, file=_file_settings(policy), link=_link(trained, language_model)
+    )
     page, scores = render_report(trained, record, "evaluation"), json.dumps(record, indent=1)
     write_atomically({out / REPORT_FILE: page.encode(), out / "evaluation.json": scores.encode()})
     print_scores(record["metrics"])
@@ -100,12 +108,12 @@ def _file_settings(policy: Path | None) -> "FileSettings | None":
     return Policy.load(policy).file
 
 
-def _link(model: "Model") -> "Link | None":
+def _link(model: "Model", language_model: str | None) -> "Link | None":
     if not model.needs_link:
         return None
     from esnfed_server.language_model import link_of
 
-    return link_of(model)
+    return link_of(model, language_model)
 
 
 def register(app: typer.Typer) -> None:
