@@ -75,13 +75,21 @@ def splits(folds: Floats, forward: bool) -> Iterator[tuple[Floats, Floats]]:
 
 
 def choose(folds: Floats, penalties: Floats, paths: Sequence[Floats], against_baseline: bool) -> Choice:
-    """Pick among ascending penalties, given one path of weights for each of `splits`.
+    """Pick among ascending penalties, given one path of weights for each of the last `splits`."""
+    scored = folds[len(folds) - len(paths) :]
+    errors = np.array([squared_errors(gram, path) for gram, path in zip(scored, paths, strict=True)])
+    return choose_by_errors(folds, penalties, paths, errors, against_baseline)
+
+
+def choose_by_errors(
+    folds: Floats, penalties: Floats, paths: Sequence[Floats], errors: Floats, against_baseline: bool
+) -> Choice:
+    """Likewise, given each path's total losses on its fold.
 
     Against a baseline, which the last penalty stands for, a smaller one must win by 1% and three
     standard errors, so that a model with no steady signal shrinks all the way.
     """
     scored = folds[len(folds) - len(paths) :]
-    errors = np.array([squared_errors(gram, path) for gram, path in zip(scored, paths, strict=True)])
     if against_baseline:
         ratios = (errors + 1e-300) / (errors[:, -1:] + 1e-300)
         between_folds = ratios.std(axis=0) / np.sqrt(max(len(paths) - 1, 1))

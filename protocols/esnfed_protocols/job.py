@@ -53,10 +53,10 @@ class Job(Settings):
                 f"the target {data.target!r} is among data.inputs, so the model would be told the answer. "
                 'Remove it, or set task.kind = "forecast" to predict its later values.'
             )
-        if self.validation.folds == 1 and (
-            self.strategy.l2 is None or len(self.reservoir.candidates({})) > 1
-        ):
-            raise ValueError("one fold cannot choose anything. Set strategy.l2, and no lists in [reservoir].")
+        to_choose = [f"strategy.{key}" for key in self.strategy.unset_penalties()]
+        if self.validation.folds == 1 and (to_choose or len(self.reservoir.candidates({})) > 1):
+            fix = f"Set {' and '.join(to_choose)}" if to_choose else "Give one value for each [reservoir] key"
+            raise ValueError(f"one fold cannot choose anything. {fix}, or raise validation.folds.")
         self.strategy.check_fits(self.task)
         self.privacy.check_fits(self.data, self.task, self.reservoir, self.strategy)
         return self

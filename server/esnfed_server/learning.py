@@ -56,7 +56,7 @@ def pooled_baselines(federation: Federation, scaling: Scaling) -> dict[str, Memb
     fitted = fit_baselines(task, scaling, idle.reservoir, idle.folds)
     members = [Member(idle.reservoir, weights) for weights, _ in fitted.values()]
     if task.kind == "classify":
-        members = _with_probabilities(idle, members, [fold_weights for _, fold_weights in fitted.values()])
+        members = with_probabilities(idle, members, [fold_weights for _, fold_weights in fitted.values()])
     return dict(zip(fitted, members, strict=True))
 
 
@@ -64,7 +64,7 @@ def _calibrated(problem: Problem, fit: Fit, baselines: dict[str, Member], washou
     job, members, interval = problem.job, fit.members, None
     fold_weights = fit.fold_weights or [np.stack([each.weights] * job.validation.folds) for each in members]
     if job.task.kind == "classify" and not fit.gives_logits:
-        members = tuple(_with_probabilities(problem, members, fold_weights))
+        members = tuple(with_probabilities(problem, members, fold_weights))
     elif job.task.kind == "forecast" and not fit.levels:
         counts = _histograms(problem, members, fold_weights)
         interval = fit_interval(np.array([each.share for each in members]) @ counts, job.task.coverage)
@@ -82,7 +82,7 @@ def _calibrated(problem: Problem, fit: Fit, baselines: dict[str, Member], washou
     )
 
 
-def _with_probabilities(
+def with_probabilities(
     problem: Problem, members: Sequence[Member], fold_weights: Sequence[Floats]
 ) -> list[Member]:
     pairs = zip(members, _histograms(problem, members, fold_weights), strict=True)

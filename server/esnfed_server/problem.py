@@ -1,30 +1,45 @@
 """What a strategy is given, and what it gives back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from esnfed_core.arrays import Arrays, Floats
 from esnfed_core.baselines import penalised_weights
 from esnfed_core.evaluation import Tallies
 from esnfed_core.model import Member, Model
 from esnfed_core.reservoir import Reservoir
+from esnfed_core.reservoir.design import ReservoirSettings
 from esnfed_core.scaling import Scaling
+from esnfed_core.solvers.losses import LossName, Probe, Totals
 from esnfed_core.solvers.ridge import Choice, validate_ridge
+from esnfed_core.solvers.solution import Solution, Training
 from esnfed_core.triangles import from_triangles
 from esnfed_protocols.queries.base import Features
+from esnfed_protocols.queries.rounds import Gradients
 from esnfed_protocols.queries.statistics import Grams
+from esnfed_protocols.strategy import StrategySettings
 from esnfed_server.federation import Federation
+
+S = TypeVar("S", bound=StrategySettings)
 
 
 class Problem:
     """One reservoir over the federation's data. Sums are asked for when first needed, and only once."""
 
-    def __init__(self, federation: Federation, scaling: Scaling, reservoir: Reservoir) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        scaling: Scaling,
+        reservoir: Reservoir,
+        settings: ReservoirSettings | None = None,
+    ) -> None:
         self.federation = federation
         self.job = federation.job
         self.scaling = scaling
         self.reservoir = reservoir
+        self.settings = settings
         self.features = Features.of(reservoir, scaling)
         self.penalised = penalised_weights(self.job.task, self.features.width(self.job))
         self.forward = self.job.task.kind == "forecast"
@@ -47,6 +62,27 @@ class Problem:
         total: Floats = self.grams[:n_parts].sum(axis=0)
         return total
 
+    @cached_property
+    def training(self) -> Training:
+        return Training(self._sums, self.grams, len(self.folds), self.penalised, self.forward, self.ridge)
+
+    def strategy(self, kind: type[S]) -> S:
+        """The job's [strategy] table, as the kind that its name has made it."""
+        assert isinstance(self.job.strategy, kind)
+        return self.job.strategy
+
+    def fitted(self, solution: Solution) -> "Fit":
+        progress = {"rounds": solution.rounds, "converged": solution.converged}
+        return Fit(
+            (Member(self.reservoir, solution.weights),),
+            solution.settings | progress | solution.facts,
+            None if solution.fold_weights is None else (solution.fold_weights,),
+            solution=solution,
+        )
+
+    def _sums(self, loss: LossName, probes: Sequence[Probe]) -> Totals:
+        return Totals(**self.federation.sum(Gradients.of(self.features, loss, probes)))
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -57,6 +93,11 @@ class Fit:
     gives_logits: bool = False  # True when class scores need no calibration
     levels: tuple[float, ...] = ()
     attachments: Arrays = field(default_factory=dict)
+    solution: Solution | None = None  # where a refit starts
+
+
+def solution_of(fit: Fit | None) -> Solution | None:
+    return None if fit is None else fit.solution
 
 
 @dataclass(frozen=True)

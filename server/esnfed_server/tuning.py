@@ -27,7 +27,7 @@ def tune(
 ) -> tuple[Problem, ReservoirSettings, list[dict[str, Any]]]:
     """The best candidate's problem and settings, and every trial. Only the best one's Grams are kept."""
     options = candidates(federation.job)
-    problems = (Problem(federation, scaling, option.build(len(scaling.center))) for option in options)
+    problems = (Problem(federation, scaling, option.build(len(scaling.center)), option) for option in options)
     if len(options) == 1:
         return next(problems), options[0], []
     tables = [option.chosen() for option in options]

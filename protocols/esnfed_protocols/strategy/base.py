@@ -15,6 +15,10 @@ class StrategySettings(Settings):
     def check_fits(self, task: TaskSettings) -> None:
         """Raise ValueError if this strategy cannot serve the task."""
 
+    def unset_penalties(self) -> tuple[str, ...]:
+        """The keys that are left to validation."""
+        return ("l2",) if self.l2 is None else ()
+
     def discloses(self) -> list[str]:
         """What this strategy has a site send besides the usual statistics, in words."""
         return []

@@ -1,0 +1,95 @@
+"""Choosing λ₂ for any loss. Every fold at every penalty is fitted at once, sharing each round."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from esnfed_core.arrays import Flags, Floats
+from esnfed_core.solvers.descent import Descent, Metric, descend
+from esnfed_core.solvers.losses import LossName, Probe
+from esnfed_core.solvers.ridge import Choice, baseline_penalty, choose_by_errors
+from esnfed_core.solvers.solution import Training
+
+# Penalties a factor of ten apart can be told apart long before their fits are exact.
+_ROUNDS = 25
+_TOLERANCE = 1e-4
+_DECADES = np.arange(-3, 3)
+# A typical residual is read off the counts within each of these sizes.
+_SIZES = 2.0 ** np.arange(-32, 8)
+_MEDIAN_OF_NORMAL = 0.6745
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One loss at ascending penalties, from weights that have not seen the folds to be scored."""
+
+    penalties: Floats
+    fold_weights: Floats
+    delta: float = 1.0
+    level: float = 0.5
+
+
+class Search:
+    def __init__(self, training: Training, penalised: Floats | None = None) -> None:
+        self.training = training
+        self._penalised = training.penalised if penalised is None else penalised
+        self.rounds = 0
+        part, n_folds = np.arange(len(training.grams)), training.n_folds
+        self.n_scored = training.folds_to_score()
+        self._scored: list[Flags] = [part == fold for fold in range(n_folds - self.n_scored, n_folds)]
+        self._fitted: list[Flags] = [
+            own if n_folds == 1 else ~own & (part < (own.argmax() if training.forward else n_folds))
+            for own in self._scored
+        ]
+
+    def grid(self, given: float | None, middle: float) -> Floats:
+        """Powers of ten about `middle`, ending for a forecast with the penalty that leaves nothing."""
+        if given is not None:
+            return np.array([given])
+        penalties = 10 ** (np.round(np.log10(middle)) + _DECADES)
+        penalties = np.unique(np.maximum(penalties, 10 ** np.ceil(np.log10(self._metrics[-1].floor))))
+        nothing = baseline_penalty(self.training.folds[:, 0, 0].sum())
+        return np.append(penalties, nothing) if self.training.forward else penalties
+
+    def run(self, name: LossName, trials: Sequence[Trial]) -> list[Choice]:
+        groups = [
+            [
+                Descent(metric, Probe(start, parts, trial.delta, trial.level), l2, tolerance=_TOLERANCE)
+                for metric, parts, start in zip(self._metrics, self._fitted, trial.fold_weights, strict=True)
+                for l2 in trial.penalties
+            ]
+            for trial in trials
+        ]
+        self.rounds += descend(
+            self.training.sums, name, [each for group in groups for each in group], _ROUNDS
+        )
+        return [self._choose(name, trial, group) for trial, group in zip(trials, groups, strict=True)]
+
+    def spread(self, fold_weights: Floats) -> float:
+        """The last fold's residual standard deviation, from the median so that outliers do not move it."""
+        probes = [Probe(fold_weights[-1], self._scored[-1], size) for size in _SIZES]
+        self.rounds += 1
+        within = self.training.sums("huber", probes).bends[:, 0] / self.training.folds[-1, 0, 0]
+        median, large = np.exp(np.interp([0.5, 0.9], within, np.log(_SIZES)))
+        # Where most targets repeat exactly, the median residual is zero and says nothing.
+        return float(max(median / _MEDIAN_OF_NORMAL, large / 100))
+
+    @cached_property
+    def _metrics(self) -> list[Metric]:
+        return [Metric(self.training.grams[parts].sum(axis=0), self._penalised) for parts in self._fitted]
+
+    def _choose(self, name: LossName, trial: Trial, descents: Sequence[Descent]) -> Choice:
+        shape = (self.n_scored, len(trial.penalties))
+        weights = np.array([descent.weights for descent in descents])
+        if shape[1] == 1:
+            return Choice(float(trial.penalties[0]), 0.0, weights)
+        probes = [
+            replace(descent.probe, weights=descent.weights, parts=self._scored[at // shape[1]])
+            for at, descent in enumerate(descents)
+        ]
+        self.rounds += 1
+        errors = self.training.sums(name, probes).losses.reshape(shape)
+        paths = list(weights.reshape(*shape, *weights.shape[1:]))
+        return choose_by_errors(self.training.folds, trial.penalties, paths, errors, self.training.forward)
