@@ -20,8 +20,7 @@ from esnfed_protocols.queries.prompts import (
 )
 from esnfed_server.federation import Federation
 from esnfed_server.language_model import LanguageModel, class_logits, open_language_model
-from esnfed_server.learning import _with_probabilities as with_probabilities
-from esnfed_server.learning import pooled_baselines
+from esnfed_server.learning import pooled_baselines, with_probabilities
 from esnfed_server.moments import take_census
 from esnfed_server.problem import Outcome, Problem
 from esnfed_server.strategies.fedresprompt.costs import compare_costs
