@@ -62,9 +62,7 @@ def first_harvest(cache: str) -> float:
 
 
 def main() -> None:
-    print(
-        "| Panel | Grams of 5 folds, µs a row | Readout, µs a row | Peak MB, with the data |\n|---|--:|--:|--:|"
-    )
+    print("| Panel | Grams, µs a row | Readout, µs a row | Peak MB, with the data |\n|---|--:|--:|--:|")
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         print(*pool.map(measure, SHAPES), sep="\n")
     reservoir = ReservoirSettings().build(4)
@@ -72,9 +70,8 @@ def main() -> None:
     one_row = min(timeit.repeat(lambda: reservoir.read_out(*row), number=1000, repeat=3)) * 1e3
     print(f"\nOne row with a carried state: {one_row:.0f} µs.")
     with tempfile.TemporaryDirectory() as cache:
-        print(
-            f"A process to its first harvest: {first_harvest(cache):.1f} s, then {first_harvest(cache):.2f} s."
-        )
+        first, *later = (first_harvest(cache) for _ in range(4))
+    print(f"Start to first harvest: {first:.1f} s with no cache, then {min(later):.2f} s.")
 
 
 if __name__ == "__main__":

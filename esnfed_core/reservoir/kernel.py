@@ -44,7 +44,7 @@ def _drive(width: int) -> Any:
         builder: Any, out: Memory, at: Any, z: Memory, columns: Memory, values: Memory, *span: Any
     ) -> None:
         def add(shared: bool, i: Any, totals: list[Vector]) -> list[Vector]:
-            features = [(columns + i + (0 if shared else node)).index() for node in range(GROUP)]
+            features = [(columns + i).index()] * GROUP if shared else (columns + i).short_indices(GROUP)
             sources = [(z + builder.mul(feature, feature.type(width))).load(width) for feature in features]
             if width == 1:
                 return [(values + i).load(GROUP).times_plus(vectors.joined(sources), totals[0])]

@@ -40,26 +40,40 @@ def arrange(arrays: Arrays) -> Layout:
 
     slots = np.empty(size, np.int64)
     slots[np.lexsort((counts, keys))] = ranges(run_edges[:-1] * GROUP, run_sizes)
-    nodes, leaks, slot_counts = (np.full(run_edges[-1] * GROUP, x) for x in (first_node + size, 0.0, 0))
-    nodes[slots], leaks[slots], slot_counts[slots] = first_node + np.arange(size), arrays["leaks"], counts
-
-    group_starts = edges(slot_counts.reshape(-1, GROUP).max(axis=1))
-    places = ranges(group_starts[slots // GROUP], counts) * GROUP + np.repeat(slots % GROUP, counts)
-    columns, values = np.zeros(group_starts[-1] * GROUP, np.uint16), np.zeros(group_starts[-1] * GROUP)
-    columns[places], values[places] = arrays["columns"], arrays["values"]
-
-    table = columns.reshape(-1, GROUP)
-    highest = table.max(axis=1, keepdims=True)
-    np.copyto(table, highest, where=values.reshape(-1, GROUP) == 0)  # padding may read any feature
-    unshared = np.append(np.flatnonzero((table != highest).any(axis=1)), len(table))
-    splits = np.minimum(unshared[np.searchsorted(unshared, group_starts[:-1])], group_starts[1:])
-    groups = np.column_stack([group_starts[:-1], splits, group_starts[1:]]) * GROUP
+    nodes, leaks = np.full(run_edges[-1] * GROUP, first_node + size), np.zeros(run_edges[-1] * GROUP)
+    nodes[slots], leaks[slots] = first_node + np.arange(size), arrays["leaks"]
 
     run_depths, activations = np.divmod(run_keys, len(ACTIVATIONS))
     ends_layer = np.diff(run_depths, append=-1) != 0
     layer_starts = np.where(ends_layer, run_edges[np.searchsorted(run_depths, run_depths)], -1)
     runs = np.column_stack([run_edges[:-1], run_edges[1:], activations, layer_starts])
-    return Layout(runs, groups, columns, values, nodes, leaks, float(arrays["bias"][0]))
+    return Layout(runs, *_interleaved(arrays, slots), nodes, leaks, float(arrays["bias"][0]))
+
+
+def _interleaved(arrays: Arrays, slots: Integers) -> tuple[Integers, NDArray[Any], Floats]:
+    counts, (homes, seats) = np.diff(arrays["row_starts"]), np.divmod(slots, GROUP)
+    members, owners = np.bincount(homes), np.repeat(homes, counts)
+    longest = np.zeros_like(members)
+    np.maximum.at(longest, homes, counts)
+
+    # A shared weight costs under half as much, so a dense group is filled with zeros to share them all.
+    keys, ranks, readers = np.unique(
+        owners << 16 | arrays["columns"], return_inverse=True, return_counts=True
+    )
+    used = np.bincount(keys >> 16, minlength=len(members))
+    common = np.bincount(keys >> 16, readers == members[keys >> 16], len(members))
+    is_dense = used - common <= 2 * (longest - common)
+    starts = edges(np.where(is_dense, used, longest))
+    ranks = np.where(is_dense[owners], ranks - edges(used)[owners], ranges(np.zeros_like(counts), counts))
+
+    columns, values = np.zeros((starts[-1], GROUP), np.uint16), np.zeros((starts[-1], GROUP))
+    places = starts[owners] + ranks, np.repeat(seats, counts)
+    columns[places], values[places] = arrays["columns"], arrays["values"]
+    highest = columns.max(axis=1, keepdims=True)
+    np.copyto(columns, highest, where=values == 0)  # padding may read any feature
+    unshared = np.append(np.flatnonzero((columns != highest).any(axis=1)), len(columns))
+    splits = np.minimum(unshared[np.searchsorted(unshared, starts[:-1])], starts[1:])
+    return np.column_stack([starts[:-1], splits, starts[1:]]) * GROUP, columns.ravel(), values.ravel()
 
 
 def edges(lengths: Integers) -> Integers:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
@@ -13,7 +13,7 @@ from esnfed_core.reservoir.weights import ACTIVATIONS, Layer
 
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "tanh": np.tanh,
-    "sigmoid": special.expit,
+    "sigmoid": lambda drive: 0.5 + 0.5 * np.tanh(drive / 2),
     "relu": lambda drive: np.maximum(drive, 0),
     "sin": np.sin,
     "identity": lambda drive: drive,

@@ -94,6 +94,18 @@ class Memory:
         value = self.builder.load(self.pointer)
         return self.builder.zext(value, _INT64)
 
+    def short_indices(self, count: int) -> list[Any]:
+        """16-bit indices, four to a load, because loads are what the kernel runs short of."""
+        builder = self.builder
+        words = [
+            builder.load(builder.bitcast((self + i).pointer, _INT64.as_pointer()), align=2, typ=_INT64)
+            for i in range(0, count, 4)
+        ]
+        return [
+            builder.and_(builder.lshr(words[i // 4], _INT64(i % 4 * 16)), _INT64(0xFFFF))
+            for i in range(count)
+        ]
+
     def load(self, width: int) -> Vector:
         kind = ir.VectorType(ir.DoubleType(), width)
         pointer = self.builder.bitcast(self.pointer, kind.as_pointer())

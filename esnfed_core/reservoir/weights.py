@@ -95,7 +95,10 @@ def validated(arrays: Mapping[str, NDArray[Any]]) -> Arrays:
     _require(starts[0] == 0 and (starts[:-1] <= starts[1:]).all(), "row_starts must rise from 0")
     n_weights = checks.whole("The number of weights", starts[-1].item(), 0, MAX_WEIGHTS)
     _require(_below(_vector(arrays, "columns", n_weights), 1 + n_inputs + size), "a column is out of range")
-    _require(np.diff(starts).max() <= 1 + n_inputs + size, "a node has more weights than there are features")
+    places = np.repeat(np.arange(size) << 16, np.diff(starts).astype(np.int64)) | arrays["columns"].astype(
+        np.int64
+    )
+    _require((places[:-1] < places[1:]).all(), "each node's columns must rise")
     _require(_below(_vector(arrays, "activations", size), len(ACTIVATIONS)), "an activation is unknown")
     for name, length in (("bias", 1), ("values", n_weights), ("leaks", size)):
         checks.finite(f"The reservoir's {name}", _vector(arrays, name, length))

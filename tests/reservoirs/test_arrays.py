@@ -48,6 +48,7 @@ def test_a_missing_or_misshapen_array_is_refused(name):
         ("row_starts", -1, 2**40, "number of weights"),
         ("columns", 0, -1, "out of range"),
         ("columns", 0, 17, "out of range"),
+        ("columns", 1, 0, "must rise"),
         ("columns", 0, 2**32, "out of range"),
         ("values", 0, np.nan, "NaN"),
         ("bias", 0, np.inf, "infinity"),
