@@ -2,39 +2,27 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_core.datasets import ted_spread_frame
 from esnfed_core.examples import Examples
 from esnfed_core.folds import assign_parts
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments.forecasts import next_day, volatility
+from esnfed_simulations.experiments.real_data import market_series
 from support.samples import autoregressive, forecast_job, series_frame
 
 TASKS = [{}, {"predict": "change", "horizon": 3}, {"predict": "volatility", "horizon": 10}]
 
 
-def real_series():
-    from arch.data import nasdaq, sp500, vix, wti
-
-    return {
-        "ted": ted_spread_frame()["spread"].to_numpy(),
-        "sp500": np.log(sp500.load()["Adj Close"].to_numpy()),
-        "nasdaq": np.log(nasdaq.load()["Adj Close"].to_numpy()),
-        "wti": wti.load().iloc[:, 0].dropna().to_numpy(),
-        "vix": vix.load().iloc[:, 0].dropna().to_numpy(),
-    }
-
-
 def test_next_day_levels_are_never_worse_than_no_change():
-    for name, values in real_series().items():
-        scores = next_day(values, n_sites=8 if name == "ted" else 3)
+    for name, values in market_series().items():
+        scores = next_day(values, n_sites=8)
         assert scores["model"] <= 1.01 * scores["no change"], name
         assert 0.87 <= scores["coverage"] <= 0.93, name
 
 
 def test_volatility_beats_ewma_and_har():
-    scores = pl.DataFrame([volatility(values, n_sites=3) for values in real_series().values()])
+    scores = pl.DataFrame([volatility(values, n_sites=3) for values in market_series().values()])
     ratios = scores["model"] / scores.select("EWMA", "HAR").min_horizontal()
     assert ratios.mean() < 1
     assert ratios.max() <= 1.02
@@ -104,7 +92,7 @@ def test_targets_stay_inside_their_entity():
 
 
 def test_the_reports_baselines_are_the_textbook_ones():
-    values = real_series()["sp500"]
+    values = market_series()["log S&P 500"]
     job = forecast_job(predict="volatility", horizon=10)
     job["data"]["held_out"] = "test"
     frame = series_frame(values).with_columns(test=pl.col("t") >= int(0.7 * len(values)))
