@@ -17,6 +17,7 @@ _FEW_ROWS = 100
 _EXACT_INTEGERS = 2.0**53
 _NUMBER = re.compile(r"[+-]?[0-9]{1,15}([.,]0{1,2}|\.[0-9]+)?")
 _UNKNOWN = -1.0
+_NOT_DIGITS = 2**32 - 1
 
 
 def tally(cells: pl.Series) -> dict[str, int]:
@@ -74,13 +75,33 @@ def read_entities(cells: pl.Series) -> Entities:
     """Ids as text: those of digits alone in numeric order, then the rest by character."""
     if len(cells) == 1:
         return Entities(_as_ids(cells), np.zeros(1, np.int32))
-    lengths, runs = cells.rle().struct.unnest()
-    ids = _as_ids(runs)
-    name = pl.first()
-    length = pl.when(name.str.contains("^[0-9]*$")).then(name.str.len_bytes())
-    names = ids.unique().to_frame().sort(length, name, nulls_last=True).to_series()
-    codes = np.arange(len(ids)) if names.equals(ids) else ids.cast(pl.Enum(names)).to_physical().to_numpy()
-    return Entities(names, np.repeat(codes.astype(np.int32), lengths.to_numpy()))
+    head = cells.head(_FEW_ROWS)
+    if len(head.rle()) < len(head):
+        lengths, runs = cells.rle().struct.unnest()
+        names, codes = _rank(_as_ids(runs))
+        return Entities(names, np.repeat(codes, lengths.to_numpy()))
+    text = cells if cells.dtype == pl.String else _as_ids(cells)
+    keys = text.fill_null("").cast(pl.Categorical(pl.Categories.random()))
+    distinct = keys.unique()
+    names, codes = _rank(_as_ids(distinct))
+    physical = distinct.to_physical().to_numpy()
+    lookup = np.empty(physical.max(initial=0) + 1, np.int32)
+    lookup[physical] = codes
+    return Entities(names, lookup.take(keys.to_physical().to_numpy()))
+
+
+def _rank(ids: pl.Series) -> Entities:
+    digits = np.where(ids.str.contains("[^0-9]").to_numpy(), _NOT_DIGITS, ids.str.len_bytes().to_numpy())
+    later = (ids[1:] > ids[:-1]).to_numpy()
+    if np.where(digits[1:] == digits[:-1], later, digits[1:] > digits[:-1]).all():
+        return Entities(ids, np.arange(len(ids), dtype=np.int32))
+    order = ids.arg_sort().to_numpy()
+    order = order[np.argsort(digits[order], kind="stable")]
+    ids = ids.gather(order)
+    is_new = ids.ne_missing(ids.shift())
+    codes = np.empty(len(ids), np.int32)
+    codes[order] = is_new.cum_sum().to_numpy() - 1
+    return Entities(ids.filter(is_new), codes)
 
 
 def _as_ids(cells: pl.Series) -> pl.Series:
@@ -92,8 +113,6 @@ def _as_ids(cells: pl.Series) -> pl.Series:
         usable = pl.when(cell.abs() < limit).then(exact.otherwise(cell.cast(pl.String)))
         cells = cells.to_frame().select(usable).to_series()
     ids = cells.cast(pl.String)
-    if cells.dtype.is_integer() and not ids.null_count():
-        return ids
     if ids.null_count() or ids.str.contains(r"[^ -~]|^[ #]| $").any():
         ids = ids.str.normalize("NFC").str.replace_all(r"[\s\x00]", " ").str.strip_chars().fill_null("")
         ids = ids.str.replace(SPREADSHEET_ERROR + ".*", "")

@@ -88,10 +88,16 @@ def read_numbers(cells: pl.Series, mark: str) -> Parsed:
     return Parsed(values, mixed, "is in another unit than the rest of the column. Use one unit throughout.")
 
 
+def _plain_numbers(text: pl.Expr, mark: str) -> pl.Expr:
+    """Numbers that need no undressing, and null for the rest."""
+    if mark == ",":
+        text = text.str.replace(".", "x", literal=True).str.replace(",", ".", literal=True)
+    return text.cast(pl.Float64, strict=False)
+
+
 def _from_text(cells: pl.Series, mark: str) -> tuple[pl.Series, Integers, Integers]:
     """The values, the rows that are not numbers, and the rows in an odd unit."""
-    plain = cells if mark == "." else cells.str.replace_many({",": ".", ".": "x"})
-    values = plain.cast(pl.Float64, strict=False)
+    values = cells.to_frame().lazy().select(_plain_numbers(pl.first(), mark)).collect().to_series()
     if values.null_count() == cells.null_count():
         return values, NO_ROWS, NO_ROWS
     rows = rows_where(values.is_null() & cells.is_not_null())

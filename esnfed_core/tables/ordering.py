@@ -34,13 +34,14 @@ def sort_order(codes: Keys, ticks: Keys) -> tuple[Integers | None, Integers]:
     return order, np.flatnonzero(keys[1:] == keys[:-1])
 
 
-def carry_forward(inputs: Floats, offsets: Integers) -> tuple[dict[int, Integers], Flags]:
-    """Fill gaps in place from earlier rows of the same entity.
+def carry_forward(inputs: Floats, offsets: Integers, columns: list[int]) -> tuple[dict[int, Integers], Flags]:
+    """Fill these columns' gaps in place from earlier rows of the same entity.
 
     Returns the rows filled in each column, and which rows are now complete.
     """
     filled, complete = {}, np.ones(len(inputs), dtype=np.bool_)
-    for position, column in enumerate(inputs.T):
+    for position in columns:
+        column = inputs[:, position]
         gaps = np.flatnonzero(np.isnan(column))
         if len(gaps):
             opens_run = np.diff(gaps, prepend=-2) > 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 import numpy as np
 import polars as pl
 
-from esnfed_core.arrays import Flags, Integers
+from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.headers import Request
 from esnfed_core.tables.labels import Entities, read_entities, read_labels
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = Union[str, Path, pl.DataFrame, "pd.DataFrame", Panel]
+
+_BLOCK_ROWS = 1 << 14
 
 
 class _Observations(NamedTuple):
@@ -75,8 +77,8 @@ def read_panel(
     counts = Counts(skipped_rows=len(notes) + len(observations.times) - panel.n_rows)
     if not lenient:
         _require_values(table, observations, request)
-        if any(observations.values[name].null_count() for name in data.inputs):
-            return _fill_gaps(panel, counts, table.origin, keep_unfilled)
+        if gappy := [at for at, name in enumerate(data.inputs) if observations.values[name].null_count()]:
+            return _fill_gaps(panel, gappy, counts, table.origin, keep_unfilled)
     return replace(panel, counts=counts) if counts.skipped_rows else panel
 
 
@@ -133,8 +135,8 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
     rows = None
     if not request.lenient and all(column.null_count() for column in values.values()):
         rows = np.flatnonzero(np.any([column.is_not_null().to_numpy() for column in values.values()], axis=0))
-        codes, ticks = codes[rows], ticks[rows]
-    order, repeats = sort_order(codes, ticks)
+        codes = codes[rows]
+    order, repeats = sort_order(codes, ticks if rows is None else ticks[rows])
     if order is not None:
         rows, codes = order if rows is None else rows[order], codes[order]
     if not request.lenient:
@@ -142,13 +144,11 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
         if rows is not None and len(repeats):
             raise _repeated_time(table, observations, *rows[repeats[0] : repeats[0] + 2].tolist())
 
-    inputs = np.empty((n, 0))
-    if data.inputs:
-        columns = pl.DataFrame([values[name].alias(name or " ") for name in data.inputs])
-        inputs = columns.to_numpy(order="c", writable=True)
-    target = values[data.target].to_numpy(writable=True) if data.target in values else np.full(n, np.nan)
+    inputs = _side_by_side([values[name] for name in data.inputs], n)
+    target = _side_by_side([values[data.target]], n)[:, 0] if data.target in values else np.full(n, np.nan)
     if rows is not None:
-        times, inputs, target = times.gather(rows), inputs.take(rows, axis=0), target[rows]
+        times = pl.Series(times.name, ticks.take(rows)).cast(times.dtype)
+        inputs, target = inputs.take(rows, axis=0), target.take(rows)
         held_out = None if held_out is None else held_out[rows]
         groups = None if groups is None else groups.gather(rows)
     if entities is None:
@@ -158,6 +158,15 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
     if not (present := bounds[1:] > bounds[:-1]).all():
         names, bounds = names.filter(present), np.unique(bounds)
     return Panel(names, bounds, times, inputs, target, held_out, groups)
+
+
+def _side_by_side(columns: list[pl.Series], n_rows: int) -> Floats:
+    """In blocks that fit the cache, straight into memory that NumPy owns."""
+    matrix = np.empty((n_rows, len(columns)))
+    for start in range(0, n_rows, _BLOCK_ROWS):
+        for position, column in enumerate(columns):
+            matrix[start : start + _BLOCK_ROWS, position] = column.slice(start, _BLOCK_ROWS).to_numpy()
+    return matrix
 
 
 def _refuse_blank_ids(table: Table, entities: Entities | None, codes: Keys, rows: Integers | None) -> None:
@@ -191,15 +200,17 @@ def _require_values(table: Table, observations: _Observations, request: Request)
             raise EsnfedError(f"{table.origin}: column {own!r} has no values. Fill it in or use another.")
 
 
-def _fill_gaps(panel: Panel, counts: Counts, origin: str, keep_unfilled: bool) -> Panel:
-    carried, complete = carry_forward(panel.inputs, panel.offsets)
+def _fill_gaps(panel: Panel, gappy: list[int], counts: Counts, origin: str, keep_unfilled: bool) -> Panel:
+    carried, complete = carry_forward(panel.inputs, panel.offsets, gappy)
     if not (keep_unfilled or complete.all()):
         rows = np.flatnonzero(complete)
         if not len(rows):
             raise EsnfedError(
                 f"{origin}: no entity has a value for every input. Leave out the sparse inputs."
             )
-        carried = {at: np.searchsorted(rows, filled[complete[filled]]) for at, filled in carried.items()}
+        dropped = np.flatnonzero(~complete)
+        carried = {at: filled[complete[filled]] for at, filled in carried.items()}
+        carried = {at: filled - np.searchsorted(dropped, filled) for at, filled in carried.items()}
         panel = panel.take(rows)
     return replace(
         panel, counts=replace(counts, incomplete_rows=len(complete) - panel.n_rows, carried=carried)

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables import delimited
+from esnfed_core.tables.delimited import read_delimited
 from esnfed_core.tables.headers import Request
+from esnfed_core.tables.layout import decode, find_layout
 from esnfed_core.tables.table import Table
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def read_table(source: Union[str, Path, pl.DataFrame, "pd.DataFrame"], request: 
     path = Path(source)
     with _opened(path) as kind:
         if kind == "delimited":
-            return delimited.read_delimited(path, request)
+            return read_delimited(path, request)
         if kind == "workbook":
             from esnfed_core.tables.workbook import read_workbook
 
@@ -59,7 +60,7 @@ def read_header(path: Path, sheet: str | None = None) -> list[str]:
             return workbook.read_header(path, sheet)
         if kind == "parquet":
             return pl.scan_parquet(path.absolute(), glob=False).collect_schema().names()
-        return delimited.read_header(path)
+        return find_layout(decode(path.read_bytes()), (), path).header
 
 
 @contextmanager

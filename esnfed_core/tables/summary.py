@@ -13,7 +13,7 @@ from esnfed_core.tables.table import NO_ROWS
 
 
 def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | None = None) -> dict[str, Any]:
-    """Ready for JSON. A column's count, mean and range leave out values that were carried forward."""
+    """Ready for JSON. A column's figures leave out values that were carried forward."""
     columns = {}
     for position, name in enumerate(data.inputs):
         carried = panel.counts.carried.get(position, NO_ROWS)
@@ -35,7 +35,8 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         columns.setdefault(data.target, _describe(labelled))
     else:
         numbers = np.array([label if isinstance(label, int) else np.nan for label in classes], np.float64)
-        columns[data.target] = _describe(numbers[labelled.astype(np.intp)]) | {"count": len(labelled)}
+        figures = _describe(numbers[:0] if np.isnan(numbers).any() else numbers[labelled.astype(np.intp)])
+        columns[data.target] = figures | {"count": len(labelled)}
         last = panel.target[panel.offsets[1:] - 1] if panel.n_rows else labelled
         summary["classes"] = {str(label): int((last == index).sum()) for index, label in enumerate(classes)}
         summary["unlabelled_entities"] = int(np.isnan(last).sum())
@@ -43,7 +44,7 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
 
 
 def _describe(values: Floats) -> dict[str, Any]:
-    values = values[~np.isnan(values)]
+    values = np.ascontiguousarray(values)
     if not len(values):
         return {"count": 0, "mean": None, "min": None, "max": None}
     with np.errstate(over="ignore", invalid="ignore"):

@@ -1,7 +1,7 @@
 """A time column as dates, timestamps or whole numbers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import date
 
 import polars as pl
@@ -15,6 +15,8 @@ _EPOCH = date(1970, 1, 1).toordinal()
 _DAY = 86_400 * 10**6
 _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,19})([.,]0{1,2}|\.0{4,})?\s*")
 _CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)t)(?=\d\d?:\d\d)")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
+_SAMPLE_ROWS = 1000
 _ORDER_ADVICE = "Set day_first = true or day_first = false, or write dates as 2024-01-31."
 
 
@@ -26,6 +28,8 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
         whole = cells.cast(pl.Int64, strict=False)
         return whole if cells.dtype.is_integer() else whole.scatter((whole != cells).arg_true(), None)
     cells = cells.cast(pl.String)
+    if len(cells) > _SAMPLE_ROWS and (times := _mostly_iso(cells)) is not None:
+        return times
     texts = tally(cells)
     numbers = {text: int(match[1]) for text in texts if (match := _WHOLE.fullmatch(text))}
     numbers = {text: number for text, number in numbers.items() if abs(number) < 1 << 63}
@@ -50,6 +54,43 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
     return _combine(
         cells, texts, {text: (days[day], clock) for text, (day, clock) in parts.items() if day in days}
     )
+
+
+def iso_format(cells: Iterable[str]) -> str | None:
+    """The ISO 8601 format that these cells share. With one, polars can parse millions a second."""
+    forms = set()
+    for cell in cells:
+        if not (match := _ISO.fullmatch(cell)):
+            return None
+        joint, seconds, fraction, zone = match.groups(default="")
+        digits = f".%{len(fraction) - 1}f" if len(fraction) in (4, 7, 10) else "%.f" if fraction else ""
+        clock = f"{joint}%H:%M{seconds and ':%S'}{digits}{zone and '%#z'}"
+        forms.add(f"%Y-%m-%d{joint and clock}")
+    return forms.pop() if len(forms) == 1 else None
+
+
+def from_iso(cells: pl.Expr, form: str, *, strict: bool) -> pl.Expr:
+    if "%H" not in form:
+        return cells.str.to_date(form, strict=strict)
+    return cells.str.to_datetime(form, time_unit="us", strict=strict, cache=False)
+
+
+def has_full_years(times: pl.Series) -> bool:
+    """Polars takes 12-01-24 for a day in the year 12."""
+    earliest = times.min()
+    return isinstance(earliest, date) and earliest.year >= 1000
+
+
+def _mostly_iso(cells: pl.Series) -> pl.Series | None:
+    """The times, if they are in one ISO format and no other cell is a time at all."""
+    form = iso_format(cells.slice(len(cells) // 2, _SAMPLE_ROWS // 10).drop_nulls())
+    if form is None:
+        return None
+    times = cells.to_frame().select(from_iso(pl.first(), form, strict=False)).to_series()
+    others = cells.filter(times.is_null()).drop_nulls().unique()
+    if len(others) > _SAMPLE_ROWS or any(any(read_day(_day_and_clock(text)[0])[:2]) for text in others):
+        return None
+    return times if has_full_years(times) else None
 
 
 def _day_and_clock(text: str) -> tuple[str, str]:

@@ -47,6 +47,9 @@ SAVED_AS = {
     "footer": f"{CLEAN}\nTotal,,1199.25,6\n,,,\nSource: risk system 2024\n".encode(),
     "two exports joined": CLEAN.replace("2\n", "2\nday,name,x,y\n").encode(),
     "trailing separators": CLEAN.replace("\n", ",\n").replace("y,\n", "y\n").encode(),
+    "inch marks": CLEAN.replace("\n", ',5" disk\n').replace('y,5" disk', "y,note").encode(),
+    "symbols": CLEAN.replace("\n", ",✅✅\n").replace("y,✅✅", "y,done").encode(),
+    "a byte of no encoding": CLEAN.replace("\n", ",\x81\n").encode("latin-1"),
     "capitals": CLEAN.replace("day,name,x", " Day ,NAME,X").encode(),
 }
 
@@ -169,6 +172,21 @@ def test_a_wide_file_has_one_entity_per_column(tmp_path):
         read_panel(saved(tmp_path, "day,A,B\n1,1,1\n2,2,x\n"), job)
     with pytest.raises(EsnfedError, match="wide = true"):
         read_panel(path, job.model_copy(update={"wide": None}))
+
+
+def test_a_wide_header_may_be_very_long(tmp_path):
+    names = [f"{'counterparty ' * 80}{number}" for number in range(400)]
+    path = saved(tmp_path, f"Exposures\nday,{','.join(names)}\n1{',2.5' * 400}\n")
+    panel = read_panel(path, DataSettings(time="day", entity="name", target="y", wide=True))
+    assert (panel.entities.to_list(), panel.target.sum()) == (sorted(names), 1000)
+
+
+def test_timestamps_in_a_long_file_with_a_footer(tmp_path):
+    times = pl.datetime_range(datetime(2024, 1, 1), datetime(2024, 1, 2), "1m", eager=True)
+    content = pl.DataFrame({"t": times, "y": 1}).write_csv()
+    job = DataSettings(time="t", target="y")
+    assert read_panel(saved(tmp_path, f"{content}Total,1441\n"), job).times.equals(times)
+    assert read_panel(saved(tmp_path, f"{content}3 Jan 2024,1\n"), job).times[-1] == datetime(2024, 1, 3)
 
 
 def write_workbook(path, sheets):
