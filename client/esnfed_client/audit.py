@@ -18,6 +18,8 @@ from esnfed_core.errors import EsnfedError
 
 AUDIT_FILE = "audit.jsonl"
 _START = "0" * 64
+# Replies that hold, or unlock, something computed from the data. Other entries reach the disk with these.
+_RELEASES = ("answered", "uploaded", "unmasked")
 _HASH_KEY = b',"hash":"'
 _HASH_END = b'"}\n'
 _SEAL_BYTES = len(_HASH_KEY) + 64 + len(_HASH_END)
@@ -44,7 +46,7 @@ class AuditLog:
     def append(
         self, *, run: str, what: str, detail: str, cohort: Sequence[str], request_sha256: bytes, reply: bytes
     ) -> None:
-        """Return only once the entry is on the disk. Several processes may share the log."""
+        """A release's entry is on the disk when this returns. Several processes may share the log."""
         reply_sha256 = hashlib.sha256(reply).hexdigest()
         with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -62,7 +64,8 @@ class AuditLog:
             body = entry.model_dump_json(exclude={"hash"}).encode().removesuffix(b"}")
             file.write(body + _seal(body))
             file.flush()
-            os.fsync(file.fileno())
+            if what in _RELEASES:
+                os.fsync(file.fileno())
 
     def entries(self) -> Iterator[Entry]:
         """Every entry, oldest first. Raises at the first one that breaks the chain."""

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -174,15 +175,12 @@ class Federation:
         return set(names)
 
     def _sum_despite_losses(self, query: Query, content: bytes, n_values: int) -> Total:
+        attempt = self._masked_sums.sum if self._masked else partial(plain_sum, self._link)
         returns: Counter[str] = Counter()
         while True:
             needed = len(self.sites) if self._fixed else self._quorum
             try:
-                if self._masked:
-                    return self._masked_sums.sum(
-                        self.sites, needed, content, n_values, ring_for(query.raw_units)
-                    )
-                return plain_sum(self._link, self.sites, needed, content, n_values)
+                return attempt(self.sites, needed, content, n_values, ring_for(query.raw_units))
             except SitesLost as lost:
                 missing = set(lost.names)
             if len(self.sites) - len(missing) < needed:

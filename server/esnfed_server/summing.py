@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from esnfed_core.arrays import Floats
+from esnfed_core.errors import Refusal
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.secure_sum import masks, ring, shamir
@@ -13,15 +14,23 @@ from esnfed_server.link import Link, SiteRefused, SitesLost
 Total = tuple[Floats, tuple[str, ...]]
 
 
-def plain_sum(link: Link, sites: Collection[str], needed: int, query: bytes, n_values: int) -> Total:
-    """The total and the sites in it, of which there are at least `needed`."""
-    total, answered = np.zeros(n_values), []
+def plain_sum(
+    link: Link, sites: Collection[str], needed: int, query: bytes, n_values: int, field: ring.Ring
+) -> Total:
+    """The total and the sites in it, of which there are at least `needed`.
+
+    It adds in the ring too, so the total is the masked one to the last bit, in any order of arrival.
+    """
+    total, answered = np.zeros(field.shape(n_values), np.uint32), []
     for site, reply in link.exchange(sites, m.Ask, {"query": query}, m.Answered, array_bytes=8 * n_values):
-        check_shape(site, reply.values.shape == total.shape)
-        total += reply.values
+        check_shape(site, reply.values.shape == (n_values,))
+        try:
+            field.add_values(total, reply.values)
+        except Refusal as error:
+            raise SiteRefused(f"{site} cannot be counted: {error}.") from None
         answered.append(site)
     _require(answered, needed, sites)
-    return total, tuple(sorted(answered))
+    return field.unmask(total, []), tuple(sorted(answered))
 
 
 class MaskedSums:
@@ -71,8 +80,6 @@ class MaskedSums:
         context = masks.sum_context(setup, sealed, codec.digest(query))
         shares = {site: reply.shares for site, reply in released.items()}
         values = field.unmask(total, _remaining_masks(adverts, survivors, shares, context))
-        if values is None:
-            raise SiteRefused("The masks did not cancel, so a site sent a wrong upload or share. Run again.")
         self._adverts = next_adverts
         self._sealed = {site: reply.next_sealed for site, reply in released.items()}
         return values, survivors

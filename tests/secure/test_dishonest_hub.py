@@ -5,6 +5,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from esnfed_client.policy import Policy
+from esnfed_core.errors import EsnfedError
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.queries.statistics import Moments
@@ -123,7 +124,8 @@ def test_a_site_never_releases_both_of_a_peers_shares(hub):
     setup = masks.setup_context(hub.context, hub.adverts)
     context = masks.sum_context(setup, hub.names, codec.digest(QUERY))
     pairwise = [(mask, -sign) for mask, sign in masks.pair_masks("f", key, hub.adverts, context)]
-    assert ring.ring_for(True).unmask(hub.uploads["f"].masked.copy(), pairwise) is None
+    with pytest.raises(EsnfedError, match="did not cancel"):
+        ring.ring_for(True).unmask(hub.uploads["f"].masked.copy(), pairwise)
 
 
 def test_shares_are_not_released_before_the_survivors_are_signed(hub):

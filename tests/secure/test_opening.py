@@ -111,7 +111,8 @@ def test_a_wrong_reply_fails_the_run(tmp_path, tamper, words):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [(lambda a: a[:1], "shape"), (lambda a: a * np.nan, "malformed")]
+    ("change", "words"),
+    [(lambda a: a[:1], "shape"), (lambda a: a * np.nan, "malformed"), (lambda a: a * 1e200, "cannot hold")],
 )
 def test_a_wrong_unmasked_answer_fails_the_run(tmp_path, change, words):
     consortium = Consortium(tmp_path, policy=Policy(allow_unmasked=True))

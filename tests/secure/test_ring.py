@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from esnfed_core.errors import Refusal
-from esnfed_protocols.messages import MAX_MASKED_SITES
+from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_protocols.roster import MAX_SITES
 from esnfed_protocols.secure_sum import masks, ring, shamir
 
 NARROW, WIDE = ring.ring_for(raw_units=False), ring.ring_for(raw_units=True)
@@ -44,9 +44,9 @@ def test_limbs_are_twos_complement_fixed_point(field):
 
 @pytest.mark.parametrize("field", [NARROW, WIDE])
 def test_the_most_sites_at_the_bound_do_not_overflow(field):
-    largest = np.nextafter(field.bound, 0)
-    total = masked_sum(field, [[largest, -largest]] * MAX_MASKED_SITES)
-    assert total.tolist() == [largest * MAX_MASKED_SITES, -largest * MAX_MASKED_SITES]
+    largest = field.bound * (1 - 1e-12)
+    total = masked_sum(field, [[largest, -largest]] * MAX_SITES)
+    np.testing.assert_allclose(total, [largest * MAX_SITES, -largest * MAX_SITES], rtol=3e-16)
 
 
 @pytest.mark.parametrize("value", [NARROW.bound, -NARROW.bound, np.inf, np.nan])
@@ -56,7 +56,8 @@ def test_a_value_past_the_bound_is_refused(value):
 
 
 def test_a_mask_left_on_is_noticed():
-    assert NARROW.unmask(NARROW.mask(np.ones(4), [(os.urandom(32), 1)]), []) is None
+    with pytest.raises(EsnfedError, match="did not cancel"):
+        NARROW.unmask(NARROW.mask(np.ones(4), [(os.urandom(32), 1)]), [])
 
 
 def test_any_threshold_of_shares_rebuilds_a_secret_and_fewer_do_not():

@@ -21,9 +21,8 @@ def narma_table(seed, units=(1, 1, 1)):
 
 
 def narma_job(**tables):
-    return make_job(
-        task={"kind": "regress"}, validation={}, reservoir={"size": 60, "input_scaling": 0.1}, **tables
-    )
+    reservoir = {"size": 60, "input_scaling": 0.1}
+    return make_job(**{"task": {"kind": "regress"}, "validation": {}, "reservoir": reservoir} | tables)
 
 
 def trained(consortium, job, table):
@@ -54,6 +53,16 @@ def test_masked_predictions_equal_unmasked_ones_in_any_units(tmp_path, units):
     plain = trained(consortium, narma_job(privacy={"secure_aggregation": False}), table)
     assert np.abs(masked - plain).max() < 1e-6 * table["y"].std()
     assert np.corrcoef(masked, table["y"][-len(masked) :])[0, 1] > 0.7
+
+
+def test_the_order_of_arrival_does_not_move_a_very_ill_conditioned_model(tmp_path):
+    consortium, table = narma_consortium(tmp_path, 4, Policy(allow_unmasked=True)), narma_table(9)
+    job = narma_job(reservoir={"size": 500, "input_scaling": 0.003})
+    masked = trained(consortium, job, table)
+    in_order = consortium.exchange
+    consortium.exchange = lambda requests, timeout: reversed(list(in_order(requests, timeout)))
+    plain = narma_job(reservoir={"size": 500, "input_scaling": 0.003}, privacy={"secure_aggregation": False})
+    np.testing.assert_array_equal(trained(consortium, plain, table), masked)
 
 
 def test_what_the_hub_receives_holds_no_sites_statistics(tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.errors import Refusal
-from esnfed_protocols.messages import MAX_MASKED_SITES
+from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_protocols.roster import MAX_SITES
 
 Limbs: TypeAlias = NDArray[np.uint32]
 # An AES-256 key, whose key stream is the mask, and whether to add (+1) or subtract (−1) it.
@@ -36,29 +36,33 @@ class Ring:
     @property
     def bound(self) -> float:
         """No total overflows while every site's values are smaller than this."""
-        return 2.0 ** (32 * self.words - 1) / MAX_MASKED_SITES
+        return 2.0 ** (32 * self.words - 1) / MAX_SITES
 
     def shape(self, n_values: int) -> tuple[int, int]:
         """Every vector ends with an extra zero, which comes out as zero only if all masks cancelled."""
         return n_values + 1, self.limbs
 
     def mask(self, values: Floats, masks: Sequence[Mask]) -> Limbs:
-        if not max(values.max(initial=0.0), -values.min(initial=0.0)) < self.bound:
-            raise Refusal(
-                f"its answer is outside ±{self.bound:.0e}, which a secure sum cannot hold. "
-                "Look for extreme values with `esnfed check` there"
-            )
-        masked = np.empty(self.shape(len(values)), np.uint32)
-        streams = _MaskStreams(masks)
-        for rows in _chunks(masked):
-            wide = np.zeros(masked[rows].shape, np.int64)
-            self._spread(values[rows], wide)
-            streams.add_to(wide)
-            _carry(wide, masked[rows])
+        masked = np.zeros(self.shape(len(values)), np.uint32)
+        self.add_values(masked, values, masks)
         return masked
 
-    def unmask(self, total: Limbs, masks: Sequence[Mask]) -> Floats | None:
-        """Apply the masks to `total` in place and read it. None if some mask is still on it."""
+    def add_values(self, total: Limbs, values: Floats, masks: Sequence[Mask] = ()) -> None:
+        if not max(values.max(initial=0.0), -values.min(initial=0.0)) < self.bound:
+            raise Refusal(
+                f"its answer is outside ±{self.bound:.0e}, which a sum cannot hold. "
+                "Look for extreme values with `esnfed check` there"
+            )
+        streams = _MaskStreams(masks)
+        for rows in _chunks(total):
+            wide = np.zeros(total[rows].shape, np.int64)
+            self._spread(values[rows], wide)
+            wide += total[rows]
+            streams.add_to(wide)
+            _carry(wide, total[rows])
+
+    def unmask(self, total: Limbs, masks: Sequence[Mask]) -> Floats:
+        """Apply the masks to `total` in place and read it."""
         values = np.empty(len(total))
         streams = _MaskStreams(masks)
         for rows in _chunks(total):
@@ -66,7 +70,9 @@ class Ring:
             streams.add_to(wide)
             _carry(wide, total[rows])
             values[rows] = self._gather(total[rows])
-        return None if total[-1].any() else values[:-1]
+        if total[-1].any():
+            raise EsnfedError("The masks did not cancel, so a site sent a wrong upload or share. Run again.")
+        return values[:-1]
 
     def _spread(self, values: Floats, wide: Integers) -> None:
         """Write signed digits in base 2³². Every step is exact but the last, which rounds to the grid."""
@@ -88,7 +94,7 @@ class Ring:
 
 
 def ring_for(raw_units: bool) -> Ring:
-    """Standardised data fits ±4e16 in steps of 5e-20. Raw units get ±3e151 in steps of 7e-155."""
+    """Standardised data fits ±4e15 in steps of 5e-20. Raw units get ±3e150 in steps of 7e-155."""
     return Ring(16 if raw_units else 2)
 
 
