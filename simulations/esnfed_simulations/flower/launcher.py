@@ -50,8 +50,8 @@ def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[
 
 def _follow_driver(home: Path, progress: Callable[[str], None]) -> int:
     reading, writing = os.pipe()
-    with open(reading, encoding="utf-8", errors="replace") as lines:
-        with open(writing, "wb") as pipe:
+    with os.fdopen(reading, encoding="utf-8", errors="replace") as lines:
+        with os.fdopen(writing, "wb") as pipe:
             # Ray runs one worker for each core, so a worker needs no threads of its own.
             env = {"NUMBA_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1", **os.environ}
             driver = spawn("esnfed_simulations.flower.driver", str(home), log=pipe, env=env)
