@@ -72,7 +72,8 @@ def main(n_rows: int) -> None:
                 partial(pl.read_csv, path, **options),
                 partial(polars_in_order, path, job, **options),
             )
-            ours, bare, full = (min(timeit.repeat(call, number=1, repeat=REPEATS)) for call in calls)
+            rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(REPEATS)]
+            ours, bare, full = np.min(rounds, axis=0)
             print(f"| {name} | {ours:.2f} | {bare:.2f} | {ours / bare:.2f} | {ours / full:.2f} |", flush=True)
     row = accounts(1, 1).drop("default").with_columns(account=pl.lit("ACC1"))
     best = min(timeit.repeat(partial(read_panel, row, PANEL, need_target=False), number=200, repeat=5))

@@ -64,7 +64,7 @@ class Layout(NamedTuple):
                 line = start + reader.line_num
         except csv.Error:
             raise EsnfedError(
-                f"{path}, line {line + 1} has a stray quote mark. Close it at the end of its cell, or remove it."
+                f"{path}, line {line + 1} has a stray quote mark. Close it where its cell ends, or remove it."
             ) from None
         return "\n" * start + tidy.getvalue()
 

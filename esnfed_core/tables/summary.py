@@ -11,6 +11,9 @@ from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.settings import DataSettings
 from esnfed_core.tables.table import NO_ROWS
 
+_BLOCK_ROWS = 1 << 15
+_SHRINK = 2.0**-40  # exact, and keeps a sum of huge values finite
+
 
 def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | None = None) -> dict[str, Any]:
     """Ready for JSON. A column's figures leave out values that were carried forward."""
@@ -19,7 +22,8 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         carried = panel.counts.carried.get(position, NO_ROWS)
         values = np.delete(panel.inputs[:, position], carried) if len(carried) else panel.inputs[:, position]
         columns[name] = _describe(values) | {"carried_forward": len(carried)}
-    labelled = panel.target[~np.isnan(panel.target)]
+    missing = np.isnan(panel.target)
+    labelled = panel.target[~missing] if missing.any() else panel.target
     summary = {
         "rows": panel.n_rows,
         "entities": panel.n_entities,
@@ -35,7 +39,7 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         columns.setdefault(data.target, _describe(labelled))
     else:
         numbers = np.array([label if isinstance(label, int) else np.nan for label in classes], np.float64)
-        figures = _describe(numbers[:0] if np.isnan(numbers).any() else numbers[labelled.astype(np.intp)])
+        figures = _describe(numbers[:0] if np.isnan(numbers).any() else numbers[labelled.astype(np.int16)])
         columns[data.target] = figures | {"count": len(labelled)}
         last = panel.target[panel.offsets[1:] - 1] if panel.n_rows else labelled
         summary["classes"] = {str(label): int((last == index).sum()) for index, label in enumerate(classes)}
@@ -44,13 +48,13 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
 
 
 def _describe(values: Floats) -> dict[str, Any]:
-    values = np.ascontiguousarray(values)
-    if not len(values):
+    n = len(values)
+    if not n:
         return {"count": 0, "mean": None, "min": None, "max": None}
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = values.mean()
-    mean = mean if np.isfinite(mean) else (values / len(values)).sum()
-    return {"count": len(values), "mean": float(mean), "min": float(values.min()), "max": float(values.max())}
+    blocks = (values[start : start + _BLOCK_ROWS].copy() for start in range(0, n, _BLOCK_ROWS))
+    sums, lows, highs = np.array([((block * _SHRINK).sum(), block.min(), block.max()) for block in blocks]).T
+    mean = sums.sum() / n / _SHRINK
+    return {"count": n, "mean": float(mean), "min": float(lows.min()), "max": float(highs.max())}
 
 
 def _as_json(time: object) -> object:

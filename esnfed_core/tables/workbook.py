@@ -24,7 +24,9 @@ def read_workbook(path: Path, request: Request) -> Table:
         sheet = _choose_sheet(book, request.own_names, request.hints.sheet, path)
         origin, first = f"{path}, sheet {sheet.name!r}", sheet.found.rows_before_data
         positions = request.locate(sheet.found.names, origin)
-        texts, numbers = (_cells(book, sheet.name, dtypes=dtype)[first:] for dtype in ("string", "float"))
+        # Only cells that hold a number, and not text that looks like one, can be had as booleans.
+        dtypes = ("string", "float", "boolean")
+        texts, numbers, truths = (_cells(book, sheet.name, dtypes=dtype)[first:] for dtype in dtypes)
 
     def column(position: int) -> pl.Series:
         cells = texts.to_series(position).alias(sheet.found.names[position].strip())
@@ -32,14 +34,20 @@ def read_workbook(path: Path, request: Request) -> Table:
             timed = cells.str.contains(r":\d\d") & ~cells.str.ends_with(" 00:00:00")
             return cells if timed.any() else cells.str.strip_suffix(" 00:00:00")
         if position in positions.values.values():
-            # As text, numbers come rounded. As numbers, dates would pass for their serial numbers.
-            exact = numbers.to_series(position)
-            rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
-            return exact.cast(pl.String).zip_with(rounded, cells).alias(cells.name)
+            numeric = truths.to_series(position).is_not_null()
+            return _respell(cells, numbers.to_series(position), numeric, request.hints.decimal or ".")
         return cells
 
     table = positions.table(column, origin, lambda row: f"row {first + row + 1}")
     return replace(table, captions=texts.to_series(0))
+
+
+def _respell(cells: pl.Series, numbers: pl.Series, numeric: pl.Series, mark: str) -> pl.Series:
+    """The cells, with true numbers written in full and so that 1.234 cannot be taken for thousands."""
+    exact = numbers.cast(pl.String).str.strip_suffix(".0").str.replace(r"(\.\d{3})(e|$)", "${1}0${2}")
+    # A date or a truth value stays as it is, rather than pass for its serial number.
+    numeric &= cells.cast(pl.Float64, strict=False).is_not_null()
+    return exact.str.replace(".", mark, literal=True).zip_with(numeric, cells).alias(cells.name)
 
 
 def read_header(path: Path, sheet: str | None) -> list[str]:

@@ -207,6 +207,16 @@ def test_a_workbook_keeps_every_digit_and_finds_its_sheet(tmp_path):
     assert second == ("007", date(2024, 1, 16), 1.5, 1 / 3)
 
 
+def test_the_decimal_mark_is_for_a_workbooks_text_and_not_its_numbers(tmp_path):
+    job = DataSettings(target="y")
+    path = write_workbook(
+        tmp_path / "book.xlsx", {"Data": [["y"], [1.234], ["1.234"], ["1,5"], ["2,5"], [2]]}
+    )
+    assert read_panel(path, job, file=FileSettings(decimal=",")).target.tolist() == [1.234, 1234, 1.5, 2.5, 2]
+    with pytest.raises(EsnfedError, match="row 4"):
+        read_panel(path, job)
+
+
 def test_a_workbook_is_refused_where_it_is_doubtful(tmp_path):
     header = ["name", "day", "x", "y"]
     sheets = {"Old": [header, ["a", 1, date(2024, 5, 1), 1]], "New": [header, ["a", 1, 1.5, 1]]}
