@@ -14,7 +14,15 @@ _BLOCK_VALUES = 1 << 21
 
 
 class Design:
-    def __init__(self, examples: Examples, scaling: Scaling, reservoir: Reservoir, cache_bytes: int = 0):
+    def __init__(
+        self,
+        examples: Examples,
+        scaling: Scaling,
+        reservoir: Reservoir,
+        cache_bytes: int = 0,
+        states: Floats | None = None,
+    ):
+        self.states = states  # where each entity's rows start from, if not from rest
         self.examples = examples
         self.scaling = scaling
         self.reservoir = reservoir
@@ -53,7 +61,9 @@ class Design:
     def grams(self, parts: Integers, n_parts: int) -> Floats:
         """[Z, Y]ᵀ[Z, Y] of each part."""
         if not self.examples.per_entity:
-            return self.reservoir.grams(self.inputs, self.examples.offsets, self.targets(), parts, n_parts)
+            return self.reservoir.grams(
+                self.inputs, self.examples.offsets, self.targets(), parts, n_parts, self.states
+            )
         width = self.n_features + self.examples.task.n_targets
         grams = np.zeros((n_parts, width, width))
         for numbers, features in self.blocks():
@@ -63,7 +73,9 @@ class Design:
     def scores(self, weights: Floats) -> Floats:
         """Z · weights."""
         if not self.examples.per_entity and self._cache is None:
-            return self.reservoir.read_out(self.inputs, self.examples.offsets, weights)[0]
+            return self.reservoir.read_out(
+                self.inputs, self.examples.offsets, weights, self.states, keep_states=False
+            )[0]
         scores = np.empty((len(self.examples.targets), weights.shape[1]))
         for numbers, features in self.blocks():
             scores[numbers] = features @ weights
@@ -72,7 +84,7 @@ class Design:
     def _harvest(self) -> Iterator[tuple[Integers, Floats]]:
         offsets = self.examples.offsets
         if not self.examples.per_entity:
-            yield from self.reservoir.blocks(self.inputs, offsets)
+            yield from self.reservoir.blocks(self.inputs, offsets, self.states)
             return
         step = max(_BLOCK_VALUES // self.n_features, 256)
         for first in range(0, len(offsets) - 1, step):

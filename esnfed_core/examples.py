@@ -25,14 +25,23 @@ class Examples:
     outlook: Outlook | None = None  # forecasts only
 
     @classmethod
-    def of(cls, panel: Panel, data: DataSettings, task: TaskSettings) -> "Examples":
+    def of(
+        cls,
+        panel: Panel,
+        data: DataSettings,
+        task: TaskSettings,
+        warmed: Flags | bool = False,
+        signals: Floats | None = None,
+    ) -> "Examples":
+        """Entities that go on from an earlier reading are `warmed` already, and bring their `signals`."""
         if task.kind == "classify":
             return cls(task, panel.inputs, panel.offsets, panel.target[panel.offsets[1:] - 1])
         lengths = np.diff(panel.offsets)
-        warm = positions(panel.offsets) >= np.repeat(washouts(task, lengths), lengths)
+        warm = positions(panel.offsets) >= np.repeat(np.where(warmed, 0, washouts(task, lengths)), lengths)
         if task.kind == "regress":
             return cls(task, panel.inputs, panel.offsets, np.where(warm, panel.target, np.nan))
-        outlook = Outlook.of(task, panel.target, panel.offsets, blank_memory(len(lengths)))
+        memory = blank_memory(len(lengths)) if signals is None else signals
+        outlook = Outlook.of(task, panel.target, panel.offsets, memory)
         targets = np.where(warm, outlook.targets(panel.target, panel.offsets), np.nan)
         inputs = forecast_inputs(outlook, panel.inputs, data)
         return cls(task, inputs, panel.offsets, targets, outlook)

@@ -16,7 +16,10 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.solvers.losses import LossName, Probe, Sums
 from esnfed_core.solvers.solution import Solution
 
+EXACT, ROUGH = 1e-11, 1e-5
 _MEMORY = 200
+# Where a loss bends unevenly, its mean bend overshoots in some directions, and each miss costs a round.
+_CAUTION = {"huber": 1, "pinball": 2, "logistic": 2}
 _ROUNDING = 1e-16
 # Where a loss is straight at every example, this keeps the next step finite.
 _LEAST_BEND = 1e-3
@@ -45,12 +48,23 @@ class Metric:
 
 
 class Descent:
-    """One minimisation. `probe` is where it wants the loss next, and `weights` are the best so far."""
+    """One minimisation. `probe` is where it wants the loss next, and `weights` are the best so far.
+
+    It has converged when the next step promises less than `tolerance` of the objective. Outliers can make
+    the objective as large as they like, so at most `usual_loss` for each example counts toward that.
+    """
 
     def __init__(
-        self, metric: Metric, start: Probe, l2: float, l1: float = 0, tolerance: float = 1e-11
+        self,
+        metric: Metric,
+        start: Probe,
+        l2: float,
+        l1: float = 0,
+        tolerance: float = EXACT,
+        usual_loss: float = np.inf,
     ) -> None:
-        self.metric, self.probe, self.l2, self.l1, self.tolerance = metric, start, l2, l1, tolerance
+        self.metric, self.probe, self.l2, self.l1 = metric, start, l2, l1
+        self.tolerance, self.usual_loss = tolerance, usual_loss
         self.weights = start.weights
         self.curve: list[float] = []  # the objective after each round
         self.converged = False
@@ -67,10 +81,10 @@ class Descent:
         gradient = gradient + self.l2 * held
         if not np.isfinite(objective):
             raise EsnfedError("Training diverged: the loss is no longer finite. Raise l2.")
-        step, change = tried - self.weights, gradient - self._gradient
-        if (bend := float(np.vdot(step, change))) > 0 and objective <= self._objective:
-            self._pairs.append((step, change, bend))
         if objective <= self._objective:
+            step, change = tried - self.weights, gradient - self._gradient
+            if np.isfinite(self._objective) and (bend := float(np.vdot(step, change))) > 0:
+                self._pairs.append((step, change, bend))
             self.weights, self._objective, self._gradient = tried, objective, gradient
             self._direction = self._newton_step(np.maximum(bends, _LEAST_BEND) / self.metric.count)
             after = (tried + self._direction) * self.metric.penalised
@@ -82,13 +96,18 @@ class Descent:
             share = max(self._promised / (2 * (objective - self._objective + self._promised)), 0.01)
             self._direction, self._promised = share * self._direction, share * self._promised
         self.curve.append(float(self._objective))
-        self.converged = bool(self._promised <= self.tolerance * self._objective + 1e-24 * self.metric.count)
+        self.converged = bool(self._promised / self.metric.count <= self.tolerance * self.mean_loss + 1e-24)
         self.probe = replace(self.probe, weights=self.weights + self._direction)
 
+    @property
+    def mean_loss(self) -> float:
+        return float(min(self.curve[-1] / self.metric.count, self.usual_loss))
+
     def smooth_over(self, delta: float) -> None:
-        """Go on with another δ, keeping what is known of the curvature."""
+        """Go on from the best weights with another δ, under which the loss bends differently."""
         self.probe = replace(self.probe, weights=self.weights, delta=delta)
         self._objective, self.converged = np.inf, False
+        self._pairs.clear()
 
     def _newton_step(self, bends: Floats) -> Floats:
         if self.l1:
@@ -121,8 +140,9 @@ def descend(sums: Sums, name: LossName, descents: Sequence[Descent], rounds: int
         active = [descent for descent in descents if not descent.converged]
         if not active:
             return used
-        for descent, *totals in zip(active, *sums(name, [each.probe for each in active]), strict=True):
-            descent.advance(*totals)
+        losses, gradients, bends = sums(name, [descent.probe for descent in active])
+        for descent, loss, gradient, bend in zip(active, losses, gradients, bends, strict=True):
+            descent.advance(loss, gradient, _CAUTION[name] * bend)
     return rounds
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from esnfed_core.solvers.descent import Descent, Metric, descend, outcome
+from esnfed_core.solvers.descent import EXACT, ROUGH, Descent, Metric, descend, outcome
 from esnfed_core.solvers.losses import Probe
 from esnfed_core.solvers.search import Search, Trial
 from esnfed_core.solvers.solution import Solution, Training
@@ -32,7 +32,9 @@ def logistic(
         (choice,) = search.run("logistic", [Trial(grid, np.stack([start] * search.n_scored))])
         l2, start = choice.penalty, choice.fold_weights.mean(axis=0)
     metric = Metric(training.gram(n_parts), training.penalised)
-    descent = Descent(metric, Probe(start, training.first(n_parts)), l2)
+    descent = Descent(
+        metric, Probe(start, training.first(n_parts)), l2, 0, EXACT if training.is_final(n_parts) else ROUGH
+    )
     descend(training.sums, "logistic", [descent], rounds)
     solution = outcome([descent], {"l2": l2}, search.rounds, earlier)
     return replace(solution, weights=np.pad(solution.weights, ((0, 0), (n_classes - n_outputs, 0))))

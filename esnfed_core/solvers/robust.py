@@ -14,10 +14,13 @@ from esnfed_core.solvers.solution import Solution, Training
 # In residual standard deviations. Huber's δ here keeps 95% of least squares' efficiency on normal errors.
 _HUBER_DELTA = 1.345
 _FIRST_SMOOTHING = 0.3
+_USUAL_ERROR = 2
 # In mean losses. Rounding the pinball's corner over this little costs under 1e-4 of the objective.
-_LAST_SMOOTHING = 4e-4
-_QUANTILE_TOLERANCE = 3e-7
-_PASSES = 6
+_LAST_SMOOTHING = 8e-4
+_ROUGH_SMOOTHING = 0.1
+_TOLERANCE_PER_SMOOTHING = 4e-4
+_LEAST_DELTA = 1e-12
+_PASSES = 8
 
 
 def huber(
@@ -62,12 +65,13 @@ def quantile(
         starts = np.hsplit(earlier.weights, len(levels))
     gram, parts = training.gram(n_parts), training.first(n_parts)
     median, others = Metric(gram, training.penalised), Metric(gram, shifted)
+    first, last = (
+        _FIRST_SMOOTHING * spread,
+        _LAST_SMOOTHING if training.is_final(n_parts) else _ROUGH_SMOOTHING,
+    )
     descents = [
         _Sharpening(
-            median if level == 0.5 else others,
-            Probe(start, parts, _FIRST_SMOOTHING * spread, level),
-            penalty,
-            tolerance=_QUANTILE_TOLERANCE,
+            median if level == 0.5 else others, Probe(start, parts, first, level), penalty, spread, last
         )
         for level, start, penalty in zip(levels, starts, penalties, strict=True)
     ]
@@ -78,13 +82,19 @@ def quantile(
 
 
 class _Sharpening(Descent):
-    """Each time it has converged, the pinball's corner gets sharper, until it is as good as exact."""
+    """Each time it has converged, the pinball's corner gets sharper, down to `last` mean losses."""
+
+    def __init__(self, metric: Metric, start: Probe, l2: float, spread: float, last: float) -> None:
+        super().__init__(metric, start, l2, 0, _TOLERANCE_PER_SMOOTHING, _USUAL_ERROR * spread)
+        self._last = last
 
     def advance(self, loss: float, gradient: Floats, bends: Floats) -> None:
         super().advance(loss, gradient, bends)
-        last = max(_LAST_SMOOTHING * self.curve[-1] / self.metric.count, 1e-12)
-        if self.converged and self.probe.delta > 1.5 * last:
-            self.smooth_over(max(self.probe.delta / 4, last))
+        smoothing = self.probe.delta / self.mean_loss
+        if self.converged and smoothing > 1.2 * self._last and self.probe.delta > _LEAST_DELTA:
+            smoothing = max(smoothing / 4, self._last)
+            self.tolerance = _TOLERANCE_PER_SMOOTHING * smoothing
+            self.smooth_over(smoothing * self.mean_loss)
 
 
 def _tune(
@@ -95,25 +105,23 @@ def _tune(
     starts = training.ridge.fold_weights[-search.n_scored :]
     spread = search.spread(starts)
     # Near its optimum the pinball loss bends about 0.3 / spread times as much as squares do.
-    width, bend = (_HUBER_DELTA, 1) if name == "huber" else (_FIRST_SMOOTHING, 0.3 / spread)
-    choices = [Choice(training.around() * bend, 0, starts)] * len(levels)
+    middles = [training.around() * (1 if name == "huber" else 0.3 / spread)] * len(levels)
+    fold_weights = [starts] * len(levels)
     for _ in range(_PASSES):
+        width = (delta or _HUBER_DELTA * spread) if name == "huber" else _FIRST_SMOOTHING * spread
+        usual_loss = _USUAL_ERROR * spread * (min(width, spread) if name == "huber" else 1)
         trials = [
-            Trial(
-                search.grid(l2, training.around(last.penalty)),
-                last.fold_weights,
-                delta or width * spread,
-                level,
-            )
-            for last, level in zip(choices, levels, strict=True)
+            Trial(search.grid(l2, middle), weights, width, level, usual_loss)
+            for middle, weights, level in zip(middles, fold_weights, levels, strict=True)
         ]
-        before, earlier_spread = choices, spread
         choices = search.run(name, trials)
-        spread = search.spread(choices[central].fold_weights)
+        earlier_spread, spread = spread, search.spread(choices[central].fold_weights)
         falling = any(
-            new.penalty == tried.penalties[0] < min(old.penalty, tried.penalties[-1])
-            for old, new, tried in zip(before, choices, trials, strict=True)
+            choice.penalty == trial.penalties[0] < min(middle / 300, trial.penalties[-1])
+            for middle, choice, trial in zip(middles, choices, trials, strict=True)
         )
         if not falling and spread > 0.6 * earlier_spread:
             break
+        middles = [min(choice.penalty, middle) for choice, middle in zip(choices, middles, strict=True)]
+        fold_weights = [choice.fold_weights for choice in choices]
     return choices, spread

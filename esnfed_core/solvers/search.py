@@ -29,6 +29,7 @@ class Trial:
     fold_weights: Floats
     delta: float = 1.0
     level: float = 0.5
+    usual_loss: float = np.inf  # see Descent
 
 
 class Search:
@@ -56,7 +57,9 @@ class Search:
     def run(self, name: LossName, trials: Sequence[Trial]) -> list[Choice]:
         groups = [
             [
-                Descent(metric, Probe(start, parts, trial.delta, trial.level), l2, tolerance=_TOLERANCE)
+                Descent(
+                    metric, Probe(start, parts, trial.delta, trial.level), l2, 0, _TOLERANCE, trial.usual_loss
+                )
                 for metric, parts, start in zip(self._metrics, self._fitted, trial.fold_weights, strict=True)
                 for l2 in trial.penalties
             ]
@@ -91,5 +94,8 @@ class Search:
         ]
         self.rounds += 1
         errors = self.training.sums(name, probes).losses.reshape(shape)
+        # What outliers add to every penalty's loss alike would make them all look tied.
+        usual = trial.usual_loss * self.training.folds[-self.n_scored :, 0, :1]
+        errors = errors - (errors.min(axis=1, keepdims=True) - usual).clip(0)
         paths = list(weights.reshape(*shape, *weights.shape[1:]))
         return choose_by_errors(self.training.folds, trial.penalties, paths, errors, self.training.forward)

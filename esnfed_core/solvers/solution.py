@@ -28,6 +28,7 @@ class Training:
     penalised: Floats  # 1 for each weight that the penalties act on
     forward: bool  # a forecast: validate forward in time, and shrink to zero unless clearly better
     ridge: Choice  # ridge's validation, from which the others start
+    refits: bool = False  # a fit to the folds alone will only be scored, so it need not be exact
 
     @property
     def folds(self) -> Floats:
@@ -39,6 +40,9 @@ class Training:
 
     def first(self, n_parts: int) -> Flags:
         return np.arange(len(self.grams)) < n_parts
+
+    def is_final(self, n_parts: int) -> bool:
+        return not self.refits or n_parts > self.n_folds
 
     def around(self, penalty: float | None = None) -> float:
         """Where to look for a penalty: near ridge's, unless that leaves nothing to learn from."""

@@ -12,6 +12,7 @@ from esnfed_core.tables.settings import DataSettings
 from esnfed_core.task import TaskSettings, ValidationSettings
 from esnfed_protocols.privacy import PrivacySettings
 from esnfed_protocols.strategy import AnyStrategy, Ridge
+from esnfed_protocols.strategy.readouts import FromGrams
 
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 _PATH_KEYS = (("reservoir", "file"), ("strategy", "model"), ("strategy", "resume"))
@@ -57,6 +58,10 @@ class Job(Settings):
         if self.validation.folds == 1 and (to_choose or len(self.reservoir.candidates({})) > 1):
             fix = f"Set {' and '.join(to_choose)}" if to_choose else "Give one value for each [reservoir] key"
             raise ValueError(f"one fold cannot choose anything. {fix}, or raise validation.folds.")
+        if self.resumes is not None and kind != "classify" and data.time is None:
+            raise ValueError("strategy.resume tells new rows by their time. Set data.time, in both runs.")
+        if self.strategy.name == "ensemble" and self.reservoir.file is not None:
+            raise ValueError("an ensemble draws a reservoir for each site. Remove reservoir.file.")
         self.strategy.check_fits(self.task)
         self.privacy.check_fits(self.data, self.task, self.reservoir, self.strategy)
         return self
@@ -78,6 +83,17 @@ class Job(Settings):
         if isinstance(job, Job):
             return job
         return cls.parse(job, "The job") if isinstance(job, Mapping) else cls.load(job)
+
+    @property
+    def resumes(self) -> str | None:
+        """The folder of the run that this one goes on from."""
+        return self.strategy.resume if isinstance(self.strategy, FromGrams) else None
+
+    @property
+    def subject(self) -> dict[str, Any]:
+        """What is learned from which columns. Sums can be added only if it is the same."""
+        data = self.data.model_dump(mode="json", include={"time", "entity", "inputs", "target"})
+        return {"data": data, "task": self.task.model_dump(mode="json", exclude={"coverage"})}
 
     @property
     def holds_out(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from esnfed_core import stored
 from esnfed_core.arrays import Floats
 from esnfed_core.baselines import fit_baselines, idle_reservoir
 from esnfed_core.calibration import fit_interval, fit_probabilities
@@ -12,7 +13,8 @@ from esnfed_core.model import Member, Model
 from esnfed_core.scaling import Scaling
 from esnfed_core.warm_up import rows_to_settle
 from esnfed_protocols.queries.base import Features
-from esnfed_protocols.queries.statistics import Calibration, Evaluation, FoldReadouts
+from esnfed_protocols.queries.statistics import Evaluation, FoldReadouts
+from esnfed_server.continual import EarlierRun, totals_file
 from esnfed_server.federation import Federation
 from esnfed_server.moments import take_census
 from esnfed_server.problem import Fit, Outcome, Problem
@@ -22,15 +24,35 @@ from esnfed_server.tuning import tune
 
 def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
     job = federation.job
-    progress("Pooling moments for the scaling")
-    census = take_census(federation)
-    baselines = pooled_baselines(federation, census.scaling)
-    problem, reservoir, trials = tune(federation, census.scaling, progress)
+    earlier = EarlierRun.of(job)
+    if earlier is None:
+        progress("Pooling moments for the scaling")
+        census = take_census(federation)
+        idle, washout = _idle(federation, census.scaling), census.mean_washout
+        baselines = _baselines(idle)
+        problem, reservoir, trials = tune(federation, census.scaling, progress)
+        facts = {"training_examples": census.examples, "reservoir": reservoir.chosen(), "trials": trials}
+    else:
+        progress("Adding each site's new rows to the earlier totals")
+        idle, washout = _idle(federation, earlier.model.scaling), earlier.washout
+        problem = Problem(federation, idle.scaling, earlier.model.members[0].reservoir)
+        idle.earlier, problem.earlier = (
+            stored.within(name, earlier.totals) for name in ("baselines", "model")
+        )
+        baselines = _baselines(idle)
+        about = earlier.model.about
+        facts = {
+            "training_examples": round(problem.folds[:, 0, 0].sum()),
+            "reservoir": about["reservoir"],
+            "notes": [
+                f"This run added each site's new rows to run {about['run']}, and is scored on new rows only."
+            ],
+        }
 
     progress(f"Training with {job.strategy.name}")
     strategy = strategy_named(job.strategy.name)
     fit = strategy(problem, job.validation.folds, None)
-    model = validated = _calibrated(problem, fit, baselines, census.mean_washout)
+    model = validated = _calibrated(problem, fit, baselines, washout)
 
     tallies = None
     if job.holds_out:
@@ -41,19 +63,23 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
         pairs = zip(fit.members, validated.members, strict=True)
         members = tuple(replace(new, calibration=old.calibration) for new, old in pairs)
         model = replace(validated, members=members, attachments=fit.attachments)
-    facts = {
-        "training_examples": census.examples,
-        "reservoir": reservoir.chosen(),
-        "trials": trials,
-        "fit": fit.facts,
-    }
-    return Outcome(model, validated, tallies, facts)
+    totals = stored.nested("baselines", idle.totals) | stored.nested("model", problem.totals)
+    return Outcome(
+        model, validated, tallies, facts | {"fit": fit.facts}, totals_file(job, model, totals, washout)
+    )
 
 
 def pooled_baselines(federation: Federation, scaling: Scaling) -> dict[str, Member]:
-    task = federation.job.task
-    idle = Problem(federation, scaling, idle_reservoir(len(scaling.center)))
-    fitted = fit_baselines(task, scaling, idle.reservoir, idle.folds)
+    return _baselines(_idle(federation, scaling))
+
+
+def _idle(federation: Federation, scaling: Scaling) -> Problem:
+    return Problem(federation, scaling, idle_reservoir(len(scaling.center)))
+
+
+def _baselines(idle: Problem) -> dict[str, Member]:
+    task = idle.job.task
+    fitted = fit_baselines(task, idle.scaling, idle.reservoir, idle.folds)
     members = [Member(idle.reservoir, weights) for weights, _ in fitted.values()]
     if task.kind == "classify":
         members = with_probabilities(idle, members, [fold_weights for _, fold_weights in fitted.values()])
@@ -94,4 +120,4 @@ def _histograms(problem: Problem, members: Sequence[Member], fold_weights: Seque
         FoldReadouts(features=Features.of(member.reservoir, problem.scaling), weights=weights)
         for member, weights in zip(members, fold_weights, strict=True)
     )
-    return problem.federation.sum(Calibration(readouts=readouts))["counts"]
+    return problem.histograms(readouts)

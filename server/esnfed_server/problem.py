@@ -18,7 +18,7 @@ from esnfed_core.solvers.solution import Solution, Training
 from esnfed_core.triangles import from_triangles
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.rounds import Gradients
-from esnfed_protocols.queries.statistics import Grams
+from esnfed_protocols.queries.statistics import Calibration, FoldReadouts, Grams
 from esnfed_protocols.strategy import StrategySettings
 from esnfed_server.federation import Federation
 
@@ -40,6 +40,8 @@ class Problem:
         self.scaling = scaling
         self.reservoir = reservoir
         self.settings = settings
+        self.earlier: Arrays = {}  # a resumed run's totals, to which this run's are added
+        self.totals: Arrays = {}
         self.features = Features.of(reservoir, scaling)
         self.penalised = penalised_weights(self.job.task, self.features.width(self.job))
         self.forward = self.job.task.kind == "forecast"
@@ -47,7 +49,19 @@ class Problem:
     @cached_property
     def grams(self) -> Floats:
         """[Z, Y]ᵀ[Z, Y] for each part."""
-        return from_triangles(self.federation.sum(Grams(features=self.features))["triangles"])
+        triangles = self.federation.sum(Grams(features=self.features))["triangles"].copy()
+        n_folds = self.job.validation.folds
+        for at, earlier in enumerate(self.earlier.get("triangles", ())):
+            triangles[at % n_folds] += earlier
+        learned = self.totals["triangles"] = triangles[:n_folds].copy()
+        if self.job.refits:
+            learned[-1] += triangles[-1]
+        return from_triangles(triangles)
+
+    def histograms(self, readouts: tuple[FoldReadouts, ...]) -> Floats:
+        counts = self.federation.sum(Calibration(readouts=readouts))["counts"] + self.earlier.get("counts", 0)
+        self.totals["counts"] = counts
+        return counts
 
     @property
     def folds(self) -> Floats:
@@ -64,7 +78,9 @@ class Problem:
 
     @cached_property
     def training(self) -> Training:
-        return Training(self._sums, self.grams, len(self.folds), self.penalised, self.forward, self.ridge)
+        return Training(
+            self._sums, self.grams, len(self.folds), self.penalised, self.forward, self.ridge, self.job.refits
+        )
 
     def strategy(self, kind: type[S]) -> S:
         """The job's [strategy] table, as the kind that its name has made it."""

@@ -19,8 +19,8 @@ from esnfed_core.summary import summarise
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
+from esnfed_server.continual import following
 from esnfed_server.federation import CohortChanged, Federation
-from esnfed_server.learning import learn
 from esnfed_server.problem import Outcome
 
 Progress = Callable[[str], None]
@@ -37,6 +37,7 @@ def train(
     progress: Progress = lambda line: None,
 ) -> None:
     """Write the model, run.json and report.html into `out`, and give each site the result."""
+    job = following(job)
     run_id = run_id or secrets.token_hex(8)
     began = time.perf_counter()
     with Federation(
@@ -59,11 +60,21 @@ def train(
                 progress(f"The model is saved, but not every site has it. {error}")
 
 
+def _learner(job: Job) -> Callable[[Federation, Progress], Outcome]:
+    if job.privacy.epsilon is not None:
+        from esnfed_server.private import learn
+    elif job.strategy.name == "fedresprompt":
+        from esnfed_server.strategies.fedresprompt import learn
+    else:
+        from esnfed_server.learning import learn
+    return learn
+
+
 def _learn_with_survivors(federation: Federation, progress: Progress) -> Outcome:
     """A model never mixes two cohorts' sums. Each new start has fewer sites, so this ends."""
     while True:
         try:
-            return learn(federation, progress)
+            return _learner(federation.job)(federation, progress)
         except CohortChanged as change:
             progress(f"{change} Starting again with the others.")
 

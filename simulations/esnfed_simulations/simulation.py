@@ -11,15 +11,17 @@ from typing import Any
 
 from esnfed_client.audit import AUDIT_FILE
 from esnfed_client.policy import Policy
-
 from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
 from esnfed_core.model import Model, load_model
-from esnfed_core.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
+from esnfed_core.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
+from esnfed_core.stored import read_file
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
+from esnfed_protocols.roster import listed
+from esnfed_server.continual import EarlierRun
 from esnfed_simulations.engine import Engine, SimulatedSite
 from esnfed_simulations.partitions import column_of, share_out
 
@@ -69,16 +71,19 @@ def simulate(
         members = [
             SimulatedSite(name, panel, policy, Path(scratch, "sites", name)) for name, panel in panels.items()
         ]
+        if job.resumes is not None:
+            _bring_bookmarks(job, members)
         run(job, members, result, progress)
         files = {Path(path.name): path.read_bytes() for path in result.iterdir() if path.is_file()}
+        record = json.loads(files[Path(RECORD_FILE)])
         for site in members if job.federation.deliver else ():
-            files |= _kept_from(site)
+            files |= _kept_from(site, record["run"])
         if out is not None:
             write_atomically({Path(out) / name: content for name, content in files.items()})
         own = {
             name.parent.name: json.loads(text) for name, text in files.items() if name.name == OWN_SCORES_FILE
         }
-        return Run(load_model(result), json.loads(files[Path(RECORD_FILE)]), own)
+        return Run(load_model(result), record, own)
 
 
 def _engine_named(name: str) -> Engine:
@@ -87,8 +92,23 @@ def _engine_named(name: str) -> Engine:
     return engine
 
 
-def _kept_from(site: SimulatedSite) -> dict[Path, bytes]:
-    patterns = (AUDIT_FILE, f"runs/*/{REPORT_FILE}", f"runs/*/{OWN_SCORES_FILE}")
+def _bring_bookmarks(job: Job, sites: Sequence[SimulatedSite]) -> None:
+    """A real site has kept its own. A simulated one starts empty, and takes it from the earlier result."""
+    earlier = EarlierRun.of(job)
+    assert earlier is not None
+    if missing := earlier.follows.keys() - {site.name for site in sites}:
+        raise EsnfedError(
+            f"The earlier run had data from {listed(missing)}. A site is known by its file's name, so give "
+            "each site's file the same name again, in another folder if need be."
+        )
+    for site in sites:
+        if run := earlier.follows.get(site.name):
+            content = read_file(Path(str(job.resumes), "sites", site.name, BOOKMARK_FILE))
+            write_atomically({site.folder / "runs" / run / BOOKMARK_FILE: content}, private=True)
+
+
+def _kept_from(site: SimulatedSite, run: str) -> dict[Path, bytes]:
+    patterns = (AUDIT_FILE, *(f"runs/{run}/{name}" for name in (REPORT_FILE, OWN_SCORES_FILE, BOOKMARK_FILE)))
     found = (path for pattern in patterns for path in site.folder.glob(pattern))
     return {Path("sites", site.name, path.name): path.read_bytes() for path in found}
 
@@ -103,6 +123,10 @@ def _read_sites(
     shares_out = partition != "even" or n_sites not in (None, len(sources))
     if shares_out and len(sources) > 1:
         raise EsnfedError(f"Each of the {len(sources)} files is one site. To share data out, give one file.")
+    if shares_out and job.resumes is not None:
+        raise EsnfedError(
+            "Shared out afresh, some rows would count twice. To resume, give a file for each site."
+        )
     private = job.privacy.epsilon is not None
     panels = {
         name: read_panel(

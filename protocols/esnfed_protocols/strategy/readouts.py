@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from esnfed_core.solvers.solution import MOST_ROUNDS
 from esnfed_core.task import TaskSettings
+from esnfed_protocols.roster import NAME_PATTERN
 from esnfed_protocols.strategy.base import StrategySettings
 
 MAX_LEVELS = 25
@@ -17,11 +18,29 @@ Epochs = Annotated[int, Field(strict=True, ge=1, le=1000)]
 _GRADIENTS = "In each round, sums of the loss and of its gradient."
 
 
-class Ridge(StrategySettings):
+class FromGrams(StrategySettings):
+    """Strategies that need only sums of Grams, to which a later run can add."""
+
+    resume: str | None = None  # the earlier run's folder
+    forgetting: Annotated[float, Field(gt=0, le=1)] = 1.0  # the weight of all that came before
+    follows: dict[str, Annotated[str, Field(pattern=NAME_PATTERN)]] | None = (
+        None  # the hub sets it: site to run
+    )
+
+    @model_validator(mode="after")
+    def _refuse_without_resume(self) -> Self:
+        if self.resume is None and (self.forgetting != 1 or self.follows is not None):
+            raise ValueError(
+                "only a resumed run has a past to forget or follow. Set resume to a run's folder."
+            )
+        return self
+
+
+class Ridge(FromGrams):
     name: Literal["ridge"] = "ridge"
 
 
-class Lasso(StrategySettings):
+class Lasso(FromGrams):
     name: Literal["lasso"] = "lasso"
     l1: Positive | None = None
 
@@ -35,7 +54,7 @@ class Lasso(StrategySettings):
         return ("l1",) if self.l1 is None else ()
 
 
-class ElasticNet(StrategySettings):
+class ElasticNet(FromGrams):
     name: Literal["elastic-net"] = "elastic-net"
     l1: Positive | None = None
 

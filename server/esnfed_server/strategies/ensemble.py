@@ -32,7 +32,6 @@ def fit(problem: Problem, n_parts: int, earlier: Fit | None) -> Fit:
 
 
 def _reseeded(problem: Problem, offset: int) -> Reservoir:
-    if problem.settings is None or problem.settings.file is not None:
-        raise EsnfedError("An ensemble draws a reservoir for each site. Remove reservoir.file.")
+    assert problem.settings is not None
     seed = (problem.settings.chosen()["seed"] + offset) % 2**63
     return problem.settings.model_copy(update={"seed": (seed,)}).build(problem.reservoir.n_inputs)

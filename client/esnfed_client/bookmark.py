@@ -1,0 +1,171 @@
+"""How far a run has read each entity, so that a later run counts only what is new. It never leaves the site.
+
+A history is read up to its last row with a known target. The rows after that wait here, because a later
+file may hold only newer ones. An entity to classify is read once and whole, so only its id is kept.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from esnfed_core import stored
+from esnfed_core.arrays import Arrays, Flags, Floats, Integers
+from esnfed_core.design import Design
+from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_core.examples import positions
+from esnfed_core.files import write_atomically
+from esnfed_core.results import BOOKMARK_FILE
+from esnfed_core.signals import blank_memory, trace_signals
+from esnfed_core.tables import Panel
+from esnfed_protocols.job import Job
+
+FORMAT_VERSION = 1
+# Entities × nodes. Past this, the states would take more memory than the training does.
+MAX_STATES = 1 << 25
+_NEVER = np.iinfo(np.int64).min
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    subject: dict[str, Any]  # what was read, and how
+    features: str  # the digest of the reservoir and scaling that the states belong to
+    ids: list[str]
+    read: Arrays  # a row for each id: "time", "signals", "states"
+    waiting: Arrays  # a row for each waiting row: "place" among the ids, "time", "inputs", "target"
+
+    @classmethod
+    def load(cls, folder: Path, job: Job, panel: Panel) -> Self:
+        path = folder / BOOKMARK_FILE
+        try:
+            header, arrays = stored.unpack(stored.read_file(path), "bookmark", FORMAT_VERSION, str(path))
+        except EsnfedError as error:
+            raise Refusal(
+                f"it has no readable bookmark of run {folder.name}, so it cannot tell which rows are new. "
+                "Restore its folder from a backup, or train without strategy.resume"
+            ) from error
+        if header["subject"] != _subject(job, panel):
+            raise Refusal("its columns, task or type of time are not those of the run to resume. Keep them")
+        return cls(**header, read=stored.within("read", arrays), waiting=stored.within("waiting", arrays))
+
+    def unread(self, panel: Panel) -> Panel:
+        """The panel's new rows, after the waiting rows of the same entities."""
+        places = self._places(panel)
+        entity, times = panel.entity_of_rows(), _times(panel)
+        if not self.read:
+            return panel.take(np.flatnonzero(places[entity] < 0))
+        new = np.flatnonzero(times > self._of(places, "time", _NEVER)[entity])
+        owners = np.full(len(self.ids), -1)
+        owners[places[places >= 0]] = np.flatnonzero(places >= 0)
+        owner = owners[self.waiting["place"]]
+        present = owner >= 0
+
+        def joined(own: Any, waited: Any) -> Any:
+            return np.concatenate([own[new], waited[present]])
+
+        # The file's own version of a waiting row comes first, and so is the one kept.
+        keys, rows = np.unique(
+            np.column_stack([joined(entity, owner), joined(times, self.waiting["time"])]),
+            return_index=True,
+            axis=0,
+        )
+        kept, firsts = np.unique(keys[:, 0], return_index=True)
+        return Panel(
+            None if panel.entities is None else panel.entities.gather(kept),
+            np.append(firsts, len(rows)),
+            pl.Series(keys[:, 1]).cast(panel.times.dtype),
+            joined(panel.inputs, self.waiting["inputs"])[rows],
+            joined(panel.target, self.waiting["target"])[rows],
+            None if panel.held_out is None else joined(panel.held_out, np.zeros_like(present))[rows],
+        )
+
+    def knows(self, panel: Panel) -> Flags:
+        return self._places(panel) >= 0
+
+    def signals(self, panel: Panel) -> Floats:
+        return self._of(self._places(panel), "signals", blank_memory(1))
+
+    def states(self, panel: Panel) -> Floats | None:
+        return self._of(self._places(panel), "states", 0.0) if self.read else None
+
+    def _places(self, panel: Panel) -> Integers:
+        """Each entity's row here, or −1."""
+        ids = pl.Series(self.ids, dtype=pl.String)
+        return (
+            _ids(panel).replace_strict(ids, np.arange(len(ids)), default=-1, return_dtype=pl.Int64).to_numpy()
+        )
+
+    def _of(self, places: Integers, name: str, blank: Any) -> Floats:
+        rows = self.read[name][places]
+        rows[places < 0] = blank
+        return rows
+
+
+def keep_bookmark(
+    folder: Path, job: Job, panel: Panel, design: Design, features: str, earlier: Bookmark | None
+) -> None:
+    """Write where this run leaves off. `panel` holds the rows that it read, which `design` is made of."""
+    usable = design.examples.usable
+    if design.examples.per_entity:
+        ids, arrays = (earlier.ids if earlier else []) + _ids(panel).filter(usable).to_list(), {}
+    elif job.data.time is not None and panel.n_entities * design.reservoir.size <= MAX_STATES:
+        ids, arrays = _histories(panel, design, earlier)
+    else:
+        return
+    header = {"subject": _subject(job, panel), "features": features, "ids": ids}
+    write_atomically(
+        {folder / BOOKMARK_FILE: stored.pack("bookmark", FORMAT_VERSION, header, arrays)}, private=True
+    )
+
+
+def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[list[str], Arrays]:
+    entity, times, place = panel.entity_of_rows(), _times(panel), positions(panel.offsets)
+    n_read = np.maximum.reduceat((place + 1) * design.examples.usable, panel.offsets[:-1])
+    is_read, offsets = place < n_read[entity], np.append(0, np.cumsum(n_read))
+    signals = earlier.signals(panel) if earlier else blank_memory(panel.n_entities)
+    if design.examples.task.kind == "forecast":
+        trace_signals(panel.target[is_read], offsets, signals)
+    nothing = np.zeros((design.n_features, 1))
+    states = design.reservoir.read_out(design.inputs[is_read], offsets, nothing, design.states)[1]
+
+    # An entity with nothing read yet keeps what it had: an earlier entry, or none.
+    moved, ids = n_read > 0, _ids(panel)
+    read = {"time": times[panel.offsets[:-1] + n_read - 1], "signals": signals, "states": states}
+    rows = {"time": times, "inputs": panel.inputs, "target": panel.target}
+    if earlier is None:
+        names, read = ids.filter(moved).to_list(), _where(read, moved)
+        places, waiting = np.where(moved, np.cumsum(moved) - 1, -1), None
+    else:
+        places = earlier._places(panel).copy()
+        waiting = _where(earlier.waiting, ~np.isin(earlier.waiting["place"], places))
+        added = moved & (places < 0)
+        names = earlier.ids + ids.filter(added).to_list()
+        places[added] = np.arange(len(earlier.ids), len(names))
+        updates, read = _where(read, moved), _stacked(earlier.read, _where(read, added))
+        for name, update in updates.items():
+            read[name][places[moved]] = update
+    newest = _where(rows | {"place": places[entity]}, ~is_read & (places[entity] >= 0))
+    waiting = newest if waiting is None else _stacked(waiting, newest)
+    return names, stored.nested("read", read) | stored.nested("waiting", waiting)
+
+
+def _where(arrays: Arrays, chosen: Flags) -> Arrays:
+    return {name: array[chosen] for name, array in arrays.items()}
+
+
+def _stacked(first: Arrays, second: Arrays) -> Arrays:
+    return {name: np.concatenate([array, second[name]]) for name, array in first.items()}
+
+
+def _subject(job: Job, panel: Panel) -> dict[str, Any]:
+    return job.subject | {"times": str(panel.times.dtype)}
+
+
+def _ids(panel: Panel) -> pl.Series:
+    return pl.Series([""]) if panel.entities is None else panel.entities
+
+
+def _times(panel: Panel) -> Integers:
+    return panel.times.to_physical().cast(pl.Int64).to_numpy()

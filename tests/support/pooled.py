@@ -1,0 +1,28 @@
+"""What one machine would see if it held every site's rows, to check federated answers against."""
+
+import numpy as np
+
+from esnfed_core.design import Design
+from esnfed_core.examples import Examples
+from esnfed_core.tables import read_panel
+
+
+def pooled(model, frames):
+    """Z and the scaled targets of every usable example, under the model's reservoir and scaling."""
+    features, targets = [], []
+    for frame in frames:
+        examples = Examples.of(
+            read_panel(frame, model.data, classes=model.task.labels), model.data, model.task
+        )
+        design = Design(examples, model.scaling, model.members[0].reservoir)
+        features.append(design.scores(np.eye(design.n_features))[examples.usable])
+        targets.append(design.targets()[examples.usable])
+    return np.vstack(features), np.vstack(targets)
+
+
+def ridge_by_qr(features, targets, l2, penalised=None, weights=1.0):
+    """Ridge without a Gram, on rows of the given weights."""
+    penalised = np.arange(features.shape[1]) > 0 if penalised is None else penalised
+    root = np.sqrt(np.broadcast_to(weights, len(features)))[:, None]
+    rows = np.vstack([root * features, np.sqrt(l2) * np.diag(penalised)])
+    return np.linalg.lstsq(rows, np.vstack([root * targets, np.zeros((len(penalised), targets.shape[1]))]))[0]
