@@ -59,6 +59,7 @@ class ReservoirSettings(Settings):
     # Above 1, each node has its own rate, log-uniform from leaking_rate / leaking_spread to leaking_rate.
     leaking_spread: Choices[Annotated[float, Field(strict=True, ge=1, le=1e6)]] = None
     input_scaling: Choices[Scale] = None
+    inputs_per_node: Choices[Count] = None  # None: every node hears every input
     bias_scaling: Choices[Scale] = None
     activation: Choices[Annotated[str, Field(max_length=100)]] = None  # "tanh+sin" shares the nodes out
     seed: Choices[Annotated[int, Field(strict=True, ge=0, lt=2**63)]] = None
@@ -140,6 +141,8 @@ def _layer(chosen: Mapping[str, Any], depth: int, n_inputs: int) -> Layer:
     leaks = chosen["leaking_rate"] / chosen["leaking_spread"] ** rng.random(size)
     if depth == 0:
         feed = rng.uniform(-1, 1, (size, n_inputs)) * chosen["input_scaling"]
+        turns = (np.arange(n_inputs) - np.arange(size)[:, None]) % max(n_inputs, 1)
+        feed *= turns < chosen.get("inputs_per_node", n_inputs)
     else:
         # A few weights per node, of unit gain together, so that depth costs no more than width.
         fan_in = min(size, LINKS_PER_NODE)

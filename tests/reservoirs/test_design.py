@@ -50,6 +50,11 @@ def test_nodes_can_differ():
     assert 0.08 <= arrays["leaks"].min() < 0.1 < 0.7 < arrays["leaks"].max() <= 0.8
 
 
+def test_nodes_that_hear_few_inputs_share_them_out_evenly():
+    heard = weights_of(ReservoirSettings(size=20, inputs_per_node=2).build(5)).toarray()[:, 1:6] != 0
+    assert (set(heard.sum(axis=1)), set(heard.sum(axis=0))) == ({2}, {8})
+
+
 def test_a_job_can_name_a_saved_reservoir(tmp_path):
     network, path = EchoStateNetwork(2, 1, topologies.ring_reservoir(12)), tmp_path / "ring.safetensors"
     network.to_reservoir().save(path)
