@@ -220,9 +220,9 @@ def hard() -> Iterator[Case]:
         yield long_harvest(Trio(300, density), "harvest", 0, 10_000)
 
 
-def seconds(call: Call, patience: float) -> float:
+def seconds(call: Call) -> float:
     times: list[float] = []
-    while sum(times) < patience and len(times) < 20:
+    while (sum(times) < 0.1 or len(times) < 6) and sum(times) < 1:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -233,8 +233,8 @@ def measure(case: Case, threads: int) -> tuple[float, float, str]:
     numba.config.NUMBA_NUM_THREADS = threads
     with threadpool_limits(threads):
         time.sleep(BLAS_SPIN_SECONDS * (threads > 1))
-        ours = min(seconds(case.ours, 0.1), seconds(case.ours, 0.1))
-        peer, name = min((seconds(call, 0.1) / case.share, name) for name, call in case.peers.items())
+        ours = seconds(case.ours)
+        peer, name = min((seconds(call) / case.share, name) for name, call in case.peers.items())
     return ours, peer, name
 
 

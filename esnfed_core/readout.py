@@ -1,11 +1,25 @@
 """Ridge regression from statistics that add up across data sets."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import linalg
+from threadpoolctl import ThreadpoolController
 
 from esnfed_core import checks
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
+
+# BLAS's threads spin for a tenth of a second after a call. On a smaller system, that costs the next
+# harvest more than the threads save.
+_THREADED_FROM = 1500
+_LIMIT_LOCK = threading.Lock()
+_blas_libraries = cache(ThreadpoolController)
 
 
 def ridge_statistics(Z: ArrayLike, Y: ArrayLike) -> tuple[Floats, Floats]:
@@ -17,18 +31,26 @@ def ridge_statistics(Z: ArrayLike, Y: ArrayLike) -> tuple[Floats, Floats]:
 
 def solve_readout(A: ArrayLike, B: ArrayLike, ridge: float) -> Floats:
     """The W of (A + ridge·I)·W = B; where that is singular to rounding, the smallest W that fits best."""
-    from scipy import linalg
-
     cross = checks.table("B", B)
     system = checks.shaped("A", A, (len(cross), len(cross))).copy()
+    system[np.diag_indices_from(system)] += checks.within("ridge", ridge, 0)
+    with _one_blas_thread() if len(system) < _THREADED_FROM else nullcontext():
+        weights = _solve_symmetric(system, cross)
+    return np.ascontiguousarray(weights[:, 0] if np.ndim(B) == 1 else weights)
+
+
+def _solve_symmetric(system: Floats, cross: Floats) -> Any:
     probe = np.cos(np.arange(len(system)))
     if np.abs(system @ probe - probe @ system).max() > 1e-5 * np.abs(system.diagonal()).sum():
         raise EsnfedError("A is not symmetric, so it is not a sum of ZᵀZ. Pass what ridge_statistics gives.")
-    system[np.diag_indices_from(system)] += checks.within("ridge", ridge, 0)
     try:
-        weights: Floats = linalg.cho_solve(
-            linalg.cho_factor(system.T, check_finite=False), cross, check_finite=False
-        )
+        return linalg.cho_solve(linalg.cho_factor(system.T, check_finite=False), cross, check_finite=False)
     except linalg.LinAlgError:
-        weights = linalg.lstsq(system, cross, lapack_driver="gelsy")[0]
-    return np.ascontiguousarray(weights[:, 0] if np.ndim(B) == 1 else weights)
+        return linalg.lstsq(system, cross, lapack_driver="gelsy")[0]
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is global, so callers take turns: each must restore what it found."""
+    with _LIMIT_LOCK, _blas_libraries().limit(limits=1, user_api="blas"):
+        yield
