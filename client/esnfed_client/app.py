@@ -16,16 +16,32 @@ from esnfed_client.policy import Policy
 from esnfed_client.site import Site
 from esnfed_client.stream import answer_stream
 from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_protocols.envelope import INVITATION, Envelope
+from esnfed_protocols.envelope import Envelope
 
 log = logging.getLogger(__name__)
 app = ClientApp()
 
+# The site that is serving a stream, by run. It outlives a broken stream, but never this process: the context
+# is saved only when a message ends, so after a crash it would be an old state that could reuse a mask.
+_streaming: dict[int, Site] = {}
+
 
 @app.query("request")
-@app.query("invitation")
-def receive(message: Message, context: Context) -> Message:
+def on_request(message: Message, context: Context) -> Message:
     return answer(message, context, open_site)
+
+
+@app.query("invitation")
+def on_invitation(message: Message, context: Context) -> Message:
+    def join_stream(certificate: bytes) -> bytes:
+        if context.run_id not in _streaming:
+            _streaming.clear()
+            _streaming[context.run_id] = open_site(context)
+        kit = SiteKit(Path(str(context.node_config["kit"])))
+        answer_stream(kit, certificate, _streaming[context.run_id].handle)
+        return b""
+
+    return _reply(message, join_stream)
 
 
 def open_site(context: Context) -> Site:
@@ -38,9 +54,27 @@ def open_site(context: Context) -> Site:
 
 
 def answer(message: Message, context: Context, opener: Callable[[Context], Site]) -> Message:
+    """A stock SuperNode starts a new process for each message, so an open run lives in the context."""
+
+    def handle(request: bytes) -> bytes:
+        site = opener(context)
+        no_open_run = site.snapshot()
+        if saved := context.state.config_records.get("site"):
+            assert isinstance(saved["snapshot"], bytes)
+            site.restore(saved["snapshot"])
+            del context.state["site"]
+        reply = site.handle(request, repeatable=False)
+        if (snapshot := site.snapshot()) != no_open_run:
+            context.state["site"] = ConfigRecord({"snapshot": snapshot})
+        return reply
+
+    return _reply(message, handle)
+
+
+def _reply(message: Message, work: Callable[[bytes], bytes]) -> Message:
     """Never raises, because Flower would send the exception's text to the hub."""
     try:
-        envelope = Envelope(_answer(message, context, opener))
+        envelope = Envelope(work(Envelope.unpack(message.content).payload))
     except Refusal as refusal:
         log.warning("This site %s", refusal)
         envelope = Envelope(problem=str(refusal))
@@ -48,19 +82,3 @@ def answer(message: Message, context: Context, opener: Callable[[Context], Site]
         log.error("Cannot take part: %s", error, exc_info=not isinstance(error, EsnfedError))
         envelope = Envelope(problem="cannot take part. Its own log says why.")
     return Message(envelope.pack(), reply_to=message)
-
-
-def _answer(message: Message, context: Context, opener: Callable[[Context], Site]) -> bytes:
-    envelope = Envelope.unpack(message.content)
-    # A stock SuperNode starts a new process for each message, so the run's secrets live in the context.
-    site = opener(context)
-    if saved := context.state.config_records.get("site"):
-        assert isinstance(saved["snapshot"], bytes)
-        site.restore(saved["snapshot"])
-    try:
-        if message.metadata.message_type != INVITATION:
-            return site.handle(envelope.payload)
-        answer_stream(SiteKit(Path(str(context.node_config["kit"]))), envelope.payload, site.handle)
-        return b""
-    finally:
-        context.state["site"] = ConfigRecord({"snapshot": site.snapshot()})

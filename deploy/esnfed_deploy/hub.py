@@ -7,7 +7,6 @@ import secrets
 import signal
 import socket
 import ssl
-import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -37,11 +36,11 @@ class _Worker:
 
     def __init__(self, json_logs: bool) -> None:
         self._command = ["esnfed_deploy.worker", *(["--json"] if json_logs else [])]
-        self.process: subprocess.Popen[bytes] = spawn(*self._command)
+        self.process = spawn(*self._command, own_group=False)
 
     def replace(self) -> None:
         end(self.process)
-        self.process = spawn(*self._command)
+        self.process = spawn(*self._command, own_group=False)
 
 
 def serve_hub(kit: HubKit, *, json_logs: bool = False) -> None:

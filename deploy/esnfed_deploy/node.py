@@ -1,7 +1,10 @@
 """A site's Flower node. It only dials out, and gives every message to the installed ClientApp."""
 
 import logging
+import math
+import os
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -25,6 +28,7 @@ IDLE_POLL_SECONDS = 0.5
 BUSY_POLL_SECONDS = 0.05
 BUSY_FOR_SECONDS = 2.0
 RETRY_SECONDS = 1.0
+REST_SECONDS = 10.0
 
 # By OpenSSL's verification code.
 CERTIFICATE_FAULTS = {
@@ -39,11 +43,15 @@ NOT_PINNED = (
 
 
 def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
-    """Serve until interrupted, or until the hub turns out to be one that this site cannot work with."""
+    """Serve until interrupted, or until the hub turns out to be one that this site cannot work with.
+
+    Once a run is over the process starts its own command line afresh. Nothing else makes Numba and Polars
+    give their memory back, and no record or secret of the run stays in it.
+    """
     start_logging(json_logs)
     kit = SiteKit(Path(config["kit"]))
     fleet = Fleet(kit.consortium(), kit.node_key())
-    open_site(_context(config, fleet, run_id=0))
+    policy = open_site(_context(config, fleet, run_id=0)).policy
     if not Path(config["data"]).exists():
         raise EsnfedError(f"There is no data at {config['data']}. Check the path.")
     try:
@@ -59,36 +67,47 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
         try:
             _log_in(fleet, kit)
             threading.Thread(target=_keep_beating, args=(fleet, kit, over), daemon=True).start()
-            _answer_messages(fleet, kit, config)
+            _answer_until_rested(fleet, kit, config, 60 * policy.idle_minutes)
+        except BaseException:
+            kit.pulse_file.unlink(missing_ok=True)
+            raise
         finally:
             over.set()
-            kit.pulse_file.unlink(missing_ok=True)
             with suppress(httpx.HTTPError):
                 fleet.log_out()
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _context(config: Mapping[str, str], fleet: Fleet, run_id: int) -> Context:
     return Context(run_id, fleet.node_id, dict(config), RecordDict(), run_config={})
 
 
-def _answer_messages(fleet: Fleet, kit: SiteKit, config: Mapping[str, str]) -> None:
+def _answer_until_rested(fleet: Fleet, kit: SiteKit, config: Mapping[str, str], open_run_life: float) -> None:
     context = _context(config, fleet, run_id=0)
-    busy_until = 0.0
+    last_reply = math.inf
     while True:
         try:
             if (message := fleet.receive()) is None:
-                time.sleep(BUSY_POLL_SECONDS if time.monotonic() < busy_until else IDLE_POLL_SECONDS)
+                idle = time.monotonic() - last_reply
+                if idle > (open_run_life if context.state else REST_SECONDS):
+                    return
+                time.sleep(BUSY_POLL_SECONDS if 0 < idle < BUSY_FOR_SECONDS else IDLE_POLL_SECONDS)
                 continue
             if message.metadata.run_id != context.run_id:
                 context = _context(config, fleet, message.metadata.run_id)
-            fleet.send(app(message, context))
-            busy_until = time.monotonic() + BUSY_FOR_SECONDS
-        except MESSAGE_LOST:
-            log.warning("A message was lost on its way. The hub will ask again, or go on without this site.")
+            reply = app(message, context)
+            last_reply = time.monotonic()
+            fleet.send(reply)
+        except (*MESSAGE_LOST, ValueError) as error:
+            log.warning(
+                "Dropped a message that was cut short or is not for esnfed (%s).", type(error).__name__
+            )
+            time.sleep(RETRY_SECONDS)
         except httpx.HTTPError as error:
             if _status(error) != httpx.codes.FORBIDDEN:  # which only says that the message's run is over
                 time.sleep(RETRY_SECONDS)
                 _log_in(fleet, kit)
+                last_reply = max(last_reply, time.monotonic())  # a run may be about to invite it again
 
 
 def _log_in(fleet: Fleet, kit: SiteKit) -> None:

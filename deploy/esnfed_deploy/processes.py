@@ -1,17 +1,23 @@
 """Child processes that cannot outlive their parent, even if it is killed."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import IO
 
 
 def spawn(
-    module: str, *arguments: str, log: IO[bytes] | None = None, env: Mapping[str, str] | None = None
+    module: str,
+    *arguments: str,
+    log: IO[bytes] | None = None,
+    env: Mapping[str, str] | None = None,
+    own_group: bool = True,
 ) -> subprocess.Popen[bytes]:
-    """Run a module that calls `exit_with_parent`. Ctrl-C reaches only the parent, which decides the order."""
+    """Run a module that calls `exit_with_parent`. In a group of its own, Ctrl-C does not reach it."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
@@ -19,7 +25,7 @@ def spawn(
         stderr=log,
         env=env,
         bufsize=0,
-        start_new_session=True,
+        process_group=0 if own_group else None,
     )
 
 
@@ -35,9 +41,12 @@ def exit_with_parent() -> None:
 
 
 def end(*processes: subprocess.Popen[bytes]) -> None:
-    """Everything that these processes write is atomic, so there is nothing to wait for."""
+    """Kill these processes and their groups. All that they write is atomic, so they need no warning."""
     for process in processes:
-        process.kill()
+        if process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
     for process in processes:
         process.wait()
         if process.stdin:

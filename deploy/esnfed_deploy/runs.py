@@ -73,6 +73,10 @@ def train_at_hub(
             wait_for_hub(kit, patience)
         except HubAway as error:
             raise EsnfedError(f"{error} {HOW_TO_RESUME}") from None
+        if job.privacy.epsilon is not None:
+            progress(
+                f"The rest is a new run, which each site's ledger charges ε = {job.privacy.epsilon:g} again"
+            )
     raise EsnfedError(f"The hub stopped {MAX_ATTEMPTS} times during this job. Its log says why.")
 
 

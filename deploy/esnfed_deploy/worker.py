@@ -2,41 +2,47 @@
 
 import logging
 import os
+import signal
 import sys
 from importlib import import_module
 
-from flwr.app import Context
-from flwr.serverapp import Grid
-
 from esnfed_core.errors import EsnfedError
-from esnfed_deploy.adapter.runtime import serve_run
 from esnfed_deploy.logs import start_logging
 from esnfed_deploy.processes import exit_with_parent
-from esnfed_server.app import app
 
 log = logging.getLogger("esnfed_deploy.worker")
 
 
-def _run_app(grid: Grid, context: Context) -> str:
-    log.info("Run %s starts.", context.run_config["run"])
-    try:
-        app(grid, context)
-    except EsnfedError as error:
-        log.error("%s", error)
-        return str(error)
-    except Exception as error:
-        log.exception("The run failed.")
-        return f"The run failed at the hub with {error!r}. The hub's log has the details."
-    log.info("Run %s is complete.", context.run_config["run"])
-    return ""
+def _serve_one_run() -> None:
+    from flwr.app import Context
+    from flwr.serverapp import Grid
 
+    from esnfed_deploy.adapter.runtime import serve_run
+    from esnfed_server.app import app
 
-if __name__ == "__main__":
-    start_logging(as_json="--json" in sys.argv)
+    def run_app(grid: Grid, context: Context) -> str:
+        log.info("Run %s starts.", context.run_config["run"])
+        try:
+            app(grid, context)
+        except EsnfedError as error:
+            log.error("%s", error)
+            return str(error)
+        except Exception as error:
+            log.exception("The run failed.")
+            return f"The run failed at the hub with {error!r}. The hub's log has the details."
+        log.info("Run %s is complete.", context.run_config["run"])
+        return ""
+
     import_module("esnfed_server.learning")
+    start_logging(as_json="--json" in sys.argv)
     # These are secrets, so they do not come on the command line.
     if task := sys.stdin.readline():
         exit_with_parent()
         address, token = task.split()
-        serve_run(address, token, _run_app)
+        serve_run(address, token, run_app)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the hub, which then ends this process
+    _serve_one_run()
     os._exit(0)

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from esnfed_core.errors import EsnfedError
+from esnfed_deploy.processes import end
 from esnfed_deploy.trial import HUB, Trial
 from esnfed_protocols.job import Job
 from esnfed_simulations.engine import SimulatedSite
@@ -38,7 +39,7 @@ def _train(trial: Trial, job: Job, out: Path, progress: Callable[[str], None]) -
         while not over.wait(WATCH_SECONDS):
             if death := trial.death():
                 deaths.append(death)
-                return trial.processes[HUB].kill()
+                return end(trial.processes[HUB])
         return None
 
     watcher = threading.Thread(target=watch, daemon=True)

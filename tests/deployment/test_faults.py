@@ -1,5 +1,6 @@
 """Faults on real processes. Each ends in the right model or in a clear failure."""
 
+import json
 import signal
 import subprocess
 import time
@@ -9,6 +10,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
+from esnfed_client.ledger import LEDGER_FILE
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.provision import renew_hub
 from esnfed_deploy.trial import HUB
@@ -22,7 +24,7 @@ JOB = make_job()
 TIMEOUT = 4
 IMPATIENT = make_job(federation={"timeout": TIMEOUT})
 ROUNDS = 40
-LONG = make_job(strategy={"name": "fedavg", "rounds": ROUNDS})
+LONG = make_job(strategy={"name": "fedavg", "rounds": ROUNDS, "l2": 1e-3})
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +114,7 @@ def test_a_broken_stream_reconnects_and_releases_nothing_twice(running, tmp_path
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_hub_resumes_from_its_checkpoint_to_the_same_model(running, tmp_path, how):
-    before = len(uploads(running, "bank-a"))
+    before = len(uploads(running, "bank-d"))
     training = train_until_held(running, LONG, tmp_path, "upload", skip=ROUNDS // 2)
     hub = psutil.Process(running.processes[HUB].pid)
     (worker,) = hub.children()
@@ -124,7 +126,22 @@ def test_a_killed_hub_resumes_from_its_checkpoint_to_the_same_model(running, tmp
     training.result(PATIENCE)
     assert running.said("Resuming from the checkpoint")
     assert_same_as_local(tmp_path, LONG, NAMES)
-    assert ROUNDS < len(uploads(running, "bank-a")) - before < 1.4 * ROUNDS
+    sums = json.loads((tmp_path / "run.json").read_text())["sums"]
+    assert len(uploads(running, "bank-d")) - before == sums + 1, "only the interrupted sum is asked again"
+
+
+def test_budget_that_a_killed_hub_has_spent_stays_on_the_ledger(running, tmp_path):
+    job = make_job(privacy={"epsilon": 1.0, "ranges": {"rate": [-4, 4], "loss": [-3, 3]}})
+    training = train_until_held(running, job, tmp_path, "upload", skip=1)
+    running.kill(HUB)
+    running.let_go("bank-d")
+    running.start_hub()
+    training.result(PATIENCE)
+    charges = json.loads((running.sites["bank-d"].folder / LEDGER_FILE).read_text())["charges"]
+    assert [charge["epsilon"] for charge in charges] == [1, 1]
+    assert {entry.run for entry in uploads(running, "bank-d")[-2:]} <= {charge["run"] for charge in charges}
+    assert running.said("ε = 1 again")
+    assert running.said("Resuming from the checkpoint")
 
 
 def test_a_killed_training_process_fails_the_run_at_once(running, tmp_path):

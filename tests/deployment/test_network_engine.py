@@ -19,7 +19,7 @@ from support.consortium import (
 )
 
 THREE = NAMES[:3]
-ENDLESS = make_job(strategy={"name": "fedavg", "rounds": 10_000})
+ENDLESS = make_job(strategy={"name": "fedavg", "rounds": 10_000, "l2": 1e-3})
 
 
 def start_simulation(folder, job):

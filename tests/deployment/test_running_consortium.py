@@ -160,9 +160,16 @@ def test_two_jobs_at_once_run_in_turn_and_one_can_be_stopped(running, tmp_path):
     assert_same_as_local(tmp_path / "second", other, THREE)
 
 
-def test_an_idle_site_holds_under_300_mb(running, tmp_path):
-    running.train(JOB, tmp_path)
-    assert psutil.Process(running.processes["bank-a"].pid).memory_info().rss < 300e6
+def test_a_site_that_cannot_reach_the_stream_is_named(running, tmp_path):
+    kit = running.sites["bank-c"]
+    pinned = kit.consortium()
+    kit.roster_file.write_bytes(pinned.model_copy(update={"stream_port": free_ports(1)[0]}).to_toml())
+    try:
+        training = running.train_in_background(JOB, tmp_path)
+        wait_until(lambda: running.said("bank-c cannot join the stream"))
+    finally:
+        kit.roster_file.write_bytes(pinned.to_toml())
+    training.result(PATIENCE)
 
 
 def test_a_site_cannot_run_twice(running):

@@ -17,8 +17,9 @@ from esnfed_deploy.trial import free_ports
 from esnfed_protocols import stream as framing
 from esnfed_protocols.envelope import PART_BYTES, Envelope
 from esnfed_server import stream as hub_end
+from esnfed_server.federation import Federation
 from esnfed_server.stream import StreamTransport
-from support.consortium import PATIENCE, wait_until
+from support.consortium import PATIENCE, make_job, wait_until
 
 
 class Stream:
@@ -62,6 +63,14 @@ def test_messages_of_any_size_arrive_whole_under_the_name_in_the_certificate(str
     stream.dial("b", lambda content: b"b" + content)
     assert stream.ask(a=request, b=request) == {"a": request, "b": b"b" + request}
     assert Envelope.unpack(Envelope(request).pack()).payload == request
+
+
+def test_a_site_on_another_release_is_named(stream):
+    for name in "ab":
+        stream.dial(name, lambda _: b"esnfed 99.0".ljust(64))
+    federation = Federation(make_job(), stream.transport, stream.hub.consortium().roster, run_id="run")
+    with pytest.raises(EsnfedError, match=r"a refused: it runs esnfed 99\.0 and this end"), federation:
+        pass
 
 
 def test_a_stolen_invitation_is_useless(stream, tmp_path):

@@ -91,6 +91,6 @@ class StockFlower:
 
 def _pairs(config):
     return " ".join(
-        f"{key}={str(value).lower()}" if isinstance(value, bool) else f'{key}="{value}"'
+        f"{key}={str(value).lower()}" if isinstance(value, int) else f'{key}="{value}"'
         for key, value in config.items()
     )

@@ -1,10 +1,12 @@
 """Flower's SuperLink, as an ASGI application whose sockets, nodes and ServerApp processes we supply."""
 
+import logging
 import os
 from collections.abc import Collection
 
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, Status, SubStatus
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
+from flwr.supercore.error import ApiErrorCode
 from flwr.superlink.main import create_app
 from flwr.superlink.routers.fleet.router import router as fleet_router
 
@@ -23,6 +25,9 @@ class SuperLink:
 
     def __init__(self) -> None:
         os.environ.pop("FLWR_DATABASE", None)
+        # A site answers its invitation when the stream ends, by which time the run is often over.
+        late_reply = f"[ApiError:{ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED}]"
+        logging.getLogger("flwr").addFilter(lambda record: late_reply not in record.getMessage())
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
         factory = self.app.state.linkstate_factory
