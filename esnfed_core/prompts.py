@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from esnfed_core.arrays import Floats, Integers
+from esnfed_core.arrays import Floats
 
 _MOMENTUM = 0.9
 _MEMORY = 0.99
@@ -50,12 +50,11 @@ def outcome_logits(margins: Floats) -> Floats:
     return np.pad(margins, ((0, 0), (0, 1)))
 
 
-def cross_entropy(margins: Floats, labels: Integers, smoothing: float = 0) -> tuple[Floats, Floats]:
-    """Each example's loss, and its derivative in the margins. `smoothing` is spread over all outcomes."""
+def cross_entropy(margins: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """Each example's loss, and its derivative in the margins. `targets` are chances per class."""
     logits = outcome_logits(margins)
     log_chances = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-    n_outcomes = logits.shape[1]
-    targets = (1 - smoothing) * np.eye(n_outcomes)[labels] + smoothing / n_outcomes
+    targets = np.pad(targets, ((0, 0), (0, logits.shape[1] - targets.shape[1])))
     return -(targets * log_chances).sum(axis=1), (np.exp(log_chances) - targets)[:, :-1]
 
 

@@ -148,7 +148,8 @@ def _learn(turn: Feedback, workspace: Workspace, labels_were_sent: bool) -> _Rou
     if (turn.margins.shape, turn.slopes.shape) != (margins, slopes):
         raise Refusal("the feedback does not have the shape of its prompts")
 
-    losses, residuals = cross_entropy(turn.margins.astype(np.float64), state.labels[turn.step])
+    targets = np.eye(workspace.job.task.n_targets)[state.labels[turn.step]]
+    losses, residuals = cross_entropy(turn.margins.astype(np.float64), targets)
     by_prompt = turn.slopes if labels_were_sent else np.einsum("nc,nctd->ntd", residuals, turn.slopes)
     controller = state.controller
     gradient = controller.gradient(state.features[turn.step], by_prompt.astype(np.float64))

@@ -27,7 +27,7 @@ class FedResPrompt(StrategySettings):
     rounds: Annotated[int, Field(ge=1, le=10_000)] = 15
     local_steps: Annotated[int, Field(ge=1, le=100)] = 2
     batch: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 32
-    step_size: Annotated[float, Field(gt=0, le=1)] = 0.01
+    step_size: Annotated[float, Field(gt=0, le=1)] = 0.015
     patience: Annotated[float, Field(gt=0)] = 30  # seconds, after which a round goes on without a site
 
     def check_fits(self, task: TaskSettings) -> None:

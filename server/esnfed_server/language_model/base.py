@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from esnfed_core.arrays import Floats, Integers
+from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
 from esnfed_core.prompts import cross_entropy
 from esnfed_core.settings import Settings
@@ -53,11 +53,11 @@ class LanguageModel(ABC):
             found.append((margins, np.stack(rows, axis=1)))
         return _joined(found)
 
-    def gradients(self, prompts: Floats, labels: Integers, smoothing: float = 0) -> tuple[Floats, Floats]:
+    def gradients(self, prompts: Floats, targets: Floats) -> tuple[Floats, Floats]:
         """Margins and each example's dL/dprompt, in one backward pass."""
         return _joined(
             [
-                (margins, pull_back(cross_entropy(margins, labels[rows], smoothing)[1]))
+                (margins, pull_back(cross_entropy(margins, targets[rows])[1]))
                 for rows, margins, pull_back in self._batches(prompts, differentiate=True)
             ]
         )

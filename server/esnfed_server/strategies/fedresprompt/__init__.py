@@ -15,7 +15,6 @@ from esnfed_protocols.queries.prompts import (
     MAX_CONTROLLER_VALUES,
     MAX_EXCHANGED_VALUES,
     Prompter,
-    PromptScores,
     settings_of,
 )
 from esnfed_server.federation import Federation
@@ -72,8 +71,7 @@ def learn(federation: Federation, progress: Progress) -> Outcome:
     tallies = None
     if job.holds_out:
         progress("Scoring on held-out data")
-        expected = exchange.give_verdicts(rounds[-1].prompter, start)
-        total = federation.sum(PromptScores(model_file=model.to_bytes()))
+        total, expected = exchange.score(model, rounds[-1].prompter, start)
         scored = round(total["baselines.count"][0])
         if scored < expected:
             notes.append(f"A site was away during scoring: {scored:,} of {expected:,} entities were scored.")
@@ -164,6 +162,6 @@ def _findings(metrics: dict[str, Any], start: dict[str, Any]) -> list[str]:
     )
     return [
         f"{verdict}: Brier score {metrics['brier']:.4g}, against {ridge['brier']:.4g} for ridge.",
-        f"The exchange of gradients took the Brier score from {start['brier']:.4g} to {metrics['brier']:.4g}, "
-        f"and accuracy from {start['accuracy']:.1%} to {metrics['accuracy']:.1%}.",
+        f"From the warm start, the exchange of gradients took the Brier score from {start['brier']:.4g} "
+        f"to {metrics['brier']:.4g}, and accuracy from {start['accuracy']:.1%} to {metrics['accuracy']:.1%}.",
     ]

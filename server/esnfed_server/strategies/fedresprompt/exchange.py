@@ -9,6 +9,8 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
+from esnfed_core.evaluation import Tallies
+from esnfed_core.model import Model
 from esnfed_protocols.queries.prompts import (
     Begin,
     Feedback,
@@ -17,6 +19,7 @@ from esnfed_protocols.queries.prompts import (
     PromptAverage,
     Prompter,
     Prompts,
+    PromptScores,
     Turn,
     Verdicts,
     settings_of,
@@ -46,7 +49,7 @@ class Exchange:
         self._frozen = frozen
         self._settings = settings_of(federation.job)
         self.missed: Counter[str] = Counter()  # rounds that each site did not finish
-        self.bytes: dict[str, Counter[str]] = {}
+        self.bytes = {"ridge": self._traffic()}  # all that went before: moments, tuning and Grams
 
     def train(self, prompter: Prompter, number: int) -> Round | None:
         """One round, or None if no site took a step. A late site sits out the rest of the round."""
@@ -76,8 +79,8 @@ class Exchange:
             float(total["rows"][0] / examples),
         )
 
-    def give_verdicts(self, trained: Prompter, warm_start: Prompter) -> int:
-        """Have sites keep the logits of their held-out examples. Returns how many there are in all."""
+    def score(self, model: Model, trained: Prompter, warm_start: Prompter) -> tuple[Tallies, int]:
+        """Sites get their held-out logits and tally them under masks. Also gives how many they hold."""
         with self._counting("scoring"):
             asked = dict.fromkeys(self._federation.sites, HeldOut(prompter=trained, first=0, count=0))
             totals = {site: _total(site, answer) for site, answer in self._insist(asked).items()}
@@ -86,7 +89,7 @@ class Exchange:
             self._insist(
                 {site: Verdicts(trained=logits[site], warm_start=first_logits[site]) for site in first_logits}
             )
-        return sum(totals.values())
+            return self._federation.sum(PromptScores(model_file=model.to_bytes())), sum(totals.values())
 
     def _feedback(self, answers: Answers, number: int, step: int) -> dict[str, Feedback]:
         prompts = self._checked_prompts(answers)
@@ -96,7 +99,7 @@ class Exchange:
                 if not np.isin(answer["labels"], classes).all():
                     raise EsnfedError(f"{site} sent a label that is not one of the job's. Check that site.")
             labels = np.concatenate([answer["labels"] for answer in answers.values()]).astype(np.int64)
-            found = self._frozen.gradients(prompts, labels)
+            found = self._frozen.gradients(prompts, np.eye(len(classes))[labels])
         else:
             found = self._frozen.jacobians(prompts)
         # The model computed in float32, so this halves the message and loses nothing.
@@ -144,12 +147,13 @@ class Exchange:
 
     @contextmanager
     def _counting(self, stage: str) -> Iterator[None]:
-        traffic = self._federation.traffic
-        sent, received = traffic.bytes_to_sites, traffic.bytes_from_sites
+        before = self._traffic()
         yield
-        self.bytes.setdefault(stage, Counter()).update(
-            to_sites=traffic.bytes_to_sites - sent, from_sites=traffic.bytes_from_sites - received
-        )
+        self.bytes.setdefault(stage, Counter()).update(self._traffic() - before)
+
+    def _traffic(self) -> Counter[str]:
+        traffic = self._federation.traffic
+        return Counter(to_sites=traffic.bytes_to_sites, from_sites=traffic.bytes_from_sites)
 
 
 def _total(site: str, answer: Mapping[str, Floats]) -> int:

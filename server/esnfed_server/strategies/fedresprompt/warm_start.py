@@ -3,21 +3,22 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.prompts import adam_step
+from esnfed_core.prompts import Controller, adam_step
 from esnfed_protocols.queries.prompts import Prompter, settings_of
 from esnfed_server.language_model import LanguageModel
 from esnfed_server.problem import Problem
 
 _STEPS = 60
 _STEP_SIZE = 0.1
-# Keeps the classes' prompts close together, where the model is nearly linear between them.
-_SMOOTHING = 0.05
+_BATCH = 24
+# Made-up scores mostly favour one class, as real ones do, but also cover the ground between classes.
+_MIXING = 1.0
 # Features are about one in size. One that barely varies is not blown up to match.
 _SMALLEST_SPREAD = 1e-3
 
 
 def warm_start(problem: Problem, ridge_weights: Floats, frozen: LanguageModel) -> Prompter:
-    """Find one prompt for each class, and let ridge's class scores mix them."""
+    """Ridge's class scores as the bottleneck, and a projection that makes the model repeat them."""
     settings, n_features = settings_of(problem.job), len(ridge_weights)
     gram = problem.gram(problem.job.validation.folds)[:n_features, :n_features]
     center = gram[0] / gram[0, 0]
@@ -27,24 +28,31 @@ def warm_start(problem: Problem, ridge_weights: Floats, frozen: LanguageModel) -
     readout[0] += center @ ridge_weights
 
     random = np.random.default_rng(0)
-    prompts = _class_prompts(frozen, random.standard_normal((settings.tokens, frozen.width)))
+    _, projection, mean_prompt = _follow_scores(frozen, settings.tokens, random)
     # A wider bottleneck starts with no effect on the prompt, but with features for the gradient to use.
-    spare = (settings.bottleneck or len(prompts)) - len(prompts)
+    spare = (settings.bottleneck or len(projection)) - len(projection)
     return Prompter(
         features=problem.features,
         center=center,
         spread=spread,
         readout=np.hstack([readout, 0.1 * random.standard_normal((n_features, spare)) / np.sqrt(n_features)]),
-        projection=np.pad(prompts - prompts.mean(axis=0), ((0, spare), (0, 0), (0, 0))),
-        mean_prompt=prompts.mean(axis=0),
+        projection=np.pad(projection, ((0, spare), (0, 0), (0, 0))),
+        mean_prompt=mean_prompt,
     )
 
 
-def _class_prompts(frozen: LanguageModel, origin: Floats) -> Floats:
-    classes = np.arange(len(frozen.wiring.class_tokens))
-    prompts = np.repeat(frozen.spread * origin[None], len(classes), axis=0)
-    moments = np.zeros((2, *prompts.shape))
+def _follow_scores(frozen: LanguageModel, n_tokens: int, random: np.random.Generator) -> Controller:
+    """Teach the model to repeat made-up class scores, which stand in for ridge's. The readout is I."""
+    n_classes = len(frozen.wiring.class_tokens)
+    shape = (n_tokens, frozen.width)
+    controller = Controller(
+        np.eye(n_classes), np.zeros((n_classes, *shape)), frozen.spread * random.standard_normal(shape)
+    )
+    moments = np.zeros((2, controller.flat().size))
     for step in range(_STEPS):
-        _, gradients = frozen.gradients(prompts, classes, _SMOOTHING)
-        prompts += _STEP_SIZE * frozen.spread * (1 - step / _STEPS) * adam_step(gradients, moments, step + 1)
-    return prompts
+        scores = random.dirichlet(np.full(n_classes, _MIXING / n_classes), max(_BATCH, 2 * n_classes))
+        gradient = controller.gradient(scores, frozen.gradients(controller.prompts(scores), scores)[1])
+        size = _STEP_SIZE * frozen.spread * (1 - step / _STEPS)
+        move = size * adam_step(gradient.flat(), moments, step + 1)
+        controller = controller.refilled(controller.flat() + move)._replace(readout=controller.readout)
+    return controller
