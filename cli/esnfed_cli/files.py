@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from esnfed_cli.models import DataPath, PolicyPath, _file_settings
+from esnfed_cli.models import DataPath, PolicyPath, file_settings
 from esnfed_cli.output import print_table
 from esnfed_core.errors import EsnfedError
 
@@ -31,7 +31,7 @@ def check(
     from esnfed_protocols.job import Job
     from esnfed_server.disclosure import what_leaves
 
-    settings, file = Job.load(job), _file_settings(policy)
+    settings, file = Job.load(job), file_settings(policy)
     classes = settings.task.labels
     if settings.privacy.epsilon is not None:
         # A private run needs more hints. It also passes over bad cells, which only this command can show.

@@ -42,11 +42,11 @@ def predict(
         raise EsnfedError(f"--out would overwrite {out}, which this command reads. Choose another name.")
     trained = load_model(model)
     if state is None:
-        predictions = trained.predict(data, file=_file_settings(policy), link=_link(trained, language_model))
+        predictions = trained.predict(data, file=file_settings(policy), link=_link(trained, language_model))
         write_csv(predictions, out)
     else:
         scorer = trained.scorer(state if state.exists() else None)
-        predictions = scorer.score(data, file=_file_settings(policy))
+        predictions = scorer.score(data, file=file_settings(policy))
         # In this order, a failure can repeat rows but never skip them.
         write_csv(predictions, out)
         scorer.save(state)
@@ -73,7 +73,7 @@ def evaluate(
         raise EsnfedError(f"{out} holds a training run, whose report would be lost. Choose another folder.")
     trained = load_model(model)
     record = monitoring.evaluate(
-        trained, data, file=_file_settings(policy), link=_link(trained, language_model)
+        trained, data, file=file_settings(policy), link=_link(trained, language_model)
     )
     page, scores = render_report(trained, record, "evaluation"), json.dumps(record, indent=1)
     write_atomically({out / REPORT_FILE: page.encode(), out / "evaluation.json": scores.encode()})
@@ -100,7 +100,7 @@ def _without_nulls(table: dict[str, object]) -> dict[str, object]:
     return {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
-def _file_settings(policy: Path | None) -> "FileSettings | None":
+def file_settings(policy: Path | None) -> "FileSettings | None":
     if policy is None:
         return None
     from esnfed_client.policy import Policy

@@ -24,7 +24,8 @@ def share_out(panel: Panel, job: Job, n_sites: int | None, partition: str) -> li
     elif n_sites is None:
         raise EsnfedError(f"The partition {partition!r} needs a number of sites. Give --sites.")
     elif partition == "even" and panel.entities is not None:
-        owners = panel.entity_of_rows() % n_sites
+        # Shuffled, because ids often run in step with something, such as a held-out column.
+        owners = np.random.default_rng(0).permutation(panel.n_entities)[panel.entity_of_rows()] % n_sites
     elif partition in ("even", "time"):
         owners = _by_time(panel, job, n_sites)
     elif kind == "dirichlet":
