@@ -42,12 +42,12 @@ def read_labels(cells: pl.Series, classes: Sequence[int | str]) -> Parsed:
         if values.is_in([float(label) for label in classes]).all():
             return Parsed(values)
     exact = {str(label): float(index) for index, label in enumerate(classes)}
-    senses = [_sense(label) for label in exact]
+    senses = [sense_of(label) for label in exact]
     loose = {sense: float(index) for index, sense in enumerate(senses) if senses.count(sense) == 1}
 
     def index_of(label: str) -> float | None:
         absent = fold(label) in MISSING or re.match(SPREADSHEET_ERROR, label.strip())
-        return exact.get(label.strip(), loose.get(_sense(label), None if absent else _UNKNOWN))
+        return exact.get(label.strip(), loose.get(sense_of(label), None if absent else _UNKNOWN))
 
     text = cells.cast(pl.String)
     meanings = {label: index_of(label) for label in tally(text)}
@@ -59,7 +59,7 @@ def read_labels(cells: pl.Series, classes: Sequence[int | str]) -> Parsed:
     return Parsed(values.scatter(faults, None), faults, rule)
 
 
-def _sense(label: str) -> str | float:
+def sense_of(label: str) -> str | float:
     text = fold(label)
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else TRUTHS.get(text, text)
 

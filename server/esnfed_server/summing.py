@@ -49,7 +49,7 @@ class MaskedSums:
     ) -> Total:
         """The total and the sites in it. No share is asked for unless there are `needed` of them."""
         adverts, sealed = self._set_up(sites, needed)
-        threshold = masks.threshold(len(adverts))
+        threshold = masks.shares_needed(adverts)
 
         total, next_adverts = np.zeros(field.shape(n_values), np.uint32), {}
         for site, upload in self._link.exchange(
@@ -98,7 +98,7 @@ class MaskedSums:
             for site, reply in self._link.exchange(adverts, m.Share, {"adverts": adverts}, m.Shared):
                 check_shape(site, reply.sealed.keys() == adverts.keys())
                 sealed[site] = reply.sealed
-            _require(sealed, max(needed, masks.threshold(len(adverts))), sites)
+            _require(sealed, max(needed, masks.shares_needed(adverts)), sites)
         return adverts, sealed
 
 
@@ -115,7 +115,7 @@ def _remaining_masks(
 ) -> list[ring.Mask]:
     """What cancels each survivor's self mask, and its pairwise masks with sites that never uploaded."""
     names = sorted(adverts)
-    holders = sorted(shares)[: masks.threshold(len(names))]
+    holders = sorted(shares)[: masks.shares_needed(adverts)]
     weights = shamir.weights([names.index(holder) for holder in holders])
     peers = {name: adverts[name] for name in survivors}
     remaining = []

@@ -128,6 +128,18 @@ def test_a_site_never_releases_both_of_a_peers_shares(hub):
         ring.ring_for(True).unmask(hub.uploads["f"].masked.copy(), pairwise)
 
 
+def test_fewer_sites_than_the_minimum_cohort_cannot_unmask_a_total(tmp_path):
+    """Else one dishonest site could have each pair of three others summed, each time with one's help."""
+    hub = StandInHub(Consortium(tmp_path, 3))
+    hub.upload(QUERY)
+    signatures = hub.confirm("abc")
+    assert_refused(hub.unmask("a", {name: signatures[name] for name in "ab"}), "2 sites signed the survivors")
+    shares = [hub.unmask(name, signatures).shares["c"] for name in "abc"]
+    assert shamir.combine(shares[:2], shamir.weights(range(2))) != shamir.combine(
+        shares, shamir.weights(range(3))
+    )
+
+
 def test_shares_are_not_released_before_the_survivors_are_signed(hub):
     hub.upload(QUERY)
     assert_refused(hub.unmask("a", hub.confirm("abcdef", signers="bcdef")), "after it has signed")

@@ -79,7 +79,7 @@ def test_a_few_different_records_are_refused_before_they_are_uploaded(released, 
 
 
 def test_an_upload_counts_even_if_the_site_never_heard_of_it_again(tmp_path):
-    consortium = Consortium(tmp_path)
+    consortium = Consortium(tmp_path, 4)
     consortium.lose("c", at="confirm")
     consortium.sum_once()
     consortium.replace("c", with_cells(consortium.tables["c"], "y", [0]))
@@ -112,6 +112,21 @@ def test_the_same_records_without_one_site_are_refused_however_they_are_dressed(
     with pytest.raises(EsnfedError, match=r"already in a total with d.*b, c also refused"):
         released.sum_once(*job)
     assert not released.replies("confirmed")
+
+
+@pytest.mark.parametrize(
+    "task",
+    [{"kind": "classify", "classes": ["no", "yes"]}, {"kind": "regress", "washout": 0}],
+    ids=["respelled classes", "labels as numbers"],
+)
+def test_reading_labels_another_way_does_not_free_the_cohort(tmp_path, task):
+    consortium, data = Consortium(tmp_path, 4), {"entity": "id", "inputs": ["a", "b"], "target": "y"}
+    for name, table in consortium.tables.items():
+        consortium.replace(name, table.with_columns(id=pl.int_range(200), y=(pl.col("y") > 0).cast(int)))
+    consortium.sum_once(make_job(data=data, task={"kind": "classify"}))
+    consortium.down.add("d")
+    with pytest.raises(EsnfedError, match="already in a total with d"):
+        consortium.sum_once(make_job(data=data, task=task))
 
 
 def test_a_newcomer_is_protected_too(tmp_path):
@@ -152,6 +167,12 @@ def test_the_order_of_classes_does_not_make_records_new():
     table = make_table(0).with_columns(id=pl.int_range(200), y=(pl.col("y") > 1).cast(int))
     data = {"entity": "id", "inputs": ["a"], "target": "y"}
     jobs = [make_job(data=data, task={"kind": "classify", "classes": c}) for c in ([0, 1], [2, 1, 0])]
+    assert records_changed(*(sketch_of(table, job) for job in jobs), 10) == 0
+
+
+def test_holding_out_by_a_column_does_not_make_records_new():
+    table = make_table(0)
+    jobs = job_on(["a", "b"])[0], make_job(data={"inputs": ["a"], "target": "y", "held_out": "b"})
     assert records_changed(*(sketch_of(table, job) for job in jobs), 10) == 0
 
 

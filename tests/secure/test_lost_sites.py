@@ -53,21 +53,22 @@ def test_later_sums_take_three_exchanges(tmp_path):
 
 @pytest.mark.parametrize("stage", ["upload", "confirm", "unmask"])
 @pytest.mark.parametrize("how", ["restarts", "reconnects"])
-def test_a_member_that_comes_back_is_in_every_total(tmp_path, stage, how):
-    consortium = Consortium(tmp_path, 4)
+@pytest.mark.parametrize("names", ["abc", "abcd"])
+def test_a_member_that_comes_back_is_in_every_total(tmp_path, stage, how, names):
+    consortium = Consortium(tmp_path, len(names))
     with consortium.federation(make_job(federation={"timeout": 60})) as federation:
         federation.sum(MOMENTS)
         consortium.lose("b", stage, then=consortium.restart if how == "restarts" else consortium.down.remove)
         for _ in range(3):
-            consortium.assert_total_of("abcd", federation.sum(MOMENTS))
+            consortium.assert_total_of(names, federation.sum(MOMENTS))
 
 
 def test_a_member_that_uploaded_and_then_died_is_still_in_the_total(tmp_path):
-    consortium = Consortium(tmp_path)
+    consortium = Consortium(tmp_path, 4)
     with consortium.federation() as federation:
         federation.sum(MOMENTS)
         consortium.lose("c", at="confirm")
-        consortium.assert_total_of("abc", federation.sum(MOMENTS))
+        consortium.assert_total_of("abcd", federation.sum(MOMENTS))
 
 
 def test_a_member_that_stays_away_leaves_no_total_to_subtract(tmp_path):

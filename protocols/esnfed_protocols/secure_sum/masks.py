@@ -12,11 +12,18 @@ from esnfed_protocols.secure_sum.ring import Mask
 
 
 def threshold(n_advertised: int) -> int:
-    """Two thirds, rounded up: the shares that rebuild a secret, and the signatures that release one.
-
-    The hub has no say in it. Any two groups this large overlap, so two survivor lists cannot both win.
-    """
+    """Two thirds, rounded up: the fewest sites in a total. The hub has no say in it."""
     return -(-2 * n_advertised // 3)
+
+
+def shares_needed(adverts: Mapping[str, Advert]) -> int:
+    """The shares that rebuild a secret, and the signatures that release one.
+
+    Any two groups this large overlap in half the minimum cohort, so fewer dishonest sites than that
+    can neither make two survivor lists win nor take a total past the others' repeat guards.
+    """
+    strictest = max(advert.min_cohort for advert in adverts.values())
+    return max(threshold(len(adverts)), min(strictest, len(adverts)))
 
 
 def setup_context(run_context: bytes, adverts: Mapping[str, Advert]) -> bytes:

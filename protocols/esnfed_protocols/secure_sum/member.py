@@ -86,7 +86,7 @@ class Member:
             mask_secret=own.mask_secret, seed=seed, adverts=dict(adverts), channel_keys=keys, context=context
         )
         seed_shares, key_shares = (
-            shamir.split(secret, len(names), masks.threshold(len(names)))
+            shamir.split(secret, len(names), masks.shares_needed(adverts))
             for secret in (seed, own.mask_secret)
         )
         nonce = _nonce(names.index(self._identity.name))
@@ -131,7 +131,7 @@ class Member:
         current = self._secrets.current
         if current is None or not current.survivors:
             raise Refusal("it releases shares once, after it has signed the survivors")
-        statement, needed = _survivors_statement(current), masks.threshold(len(current.adverts))
+        statement, needed = _survivors_statement(current), masks.shares_needed(current.adverts)
         if len(signatures) < needed:
             raise Refusal(f"{len(signatures)} sites signed the survivors, and {needed} must")
         for name, signature in signatures.items():
