@@ -148,7 +148,7 @@ def test_the_result_reaches_a_restarted_site_and_a_dead_one_is_named(tmp_path, m
         "esnfed_client.workspace.Workspace.receive",
         lambda workspace, files: received.append((workspace.folder.name, files)),
     )
-    consortium, files = Consortium(tmp_path), {"model.safetensors": bytes(2 << 20)}
+    consortium, files = Consortium(tmp_path), {"run.json": bytes(2 << 20)}
     with consortium.federation() as federation:
         consortium.restart("a")
         consortium.down.add("c")
