@@ -1,6 +1,6 @@
 """The design matrix Z of some examples under one reservoir, which need never be held whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -47,16 +47,6 @@ class Design:
         if self._fits_cache and self._cache is None:
             self._cache = list(self._harvest())
         return self._harvest() if self._cache is None else iter(self._cache)
-
-    def batches(self, parts: Integers, wanted: Sequence[int]) -> Iterator[tuple[Floats, Floats]]:
-        """(Z, Y) of the examples in the wanted parts."""
-        chosen = np.isin(parts, wanted)
-        for numbers, features in self.blocks():
-            keep = chosen[numbers]
-            if keep.all():
-                yield features, self.targets(numbers)
-            elif keep.any():
-                yield features[keep], self.targets(numbers[keep])
 
     def grams(self, parts: Integers, n_parts: int) -> Floats:
         """[Z, Y]ᵀ[Z, Y] of each part."""

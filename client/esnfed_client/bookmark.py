@@ -4,6 +4,7 @@ A history is read up to its last row with a known target. The rows after that wa
 file may hold only newer ones. An entity to classify is read once and whole, so only its id is kept.
 """
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -30,7 +31,6 @@ _NEVER = np.iinfo(np.int64).min
 
 @dataclass(frozen=True)
 class Bookmark:
-    subject: dict[str, Any]  # what was read, and how
     features: str  # the digest of the reservoir and scaling that the states belong to
     ids: list[str]
     read: Arrays  # a row for each id: "time", "signals", "states"
@@ -48,11 +48,12 @@ class Bookmark:
             ) from error
         if header["subject"] != _subject(job, panel):
             raise Refusal("its columns, task or type of time are not those of the run to resume. Keep them")
-        return cls(**header, read=stored.within("read", arrays), waiting=stored.within("waiting", arrays))
+        ids = json.loads(arrays["ids"].tobytes())
+        return cls(header["features"], ids, stored.within("read", arrays), stored.within("waiting", arrays))
 
     def unread(self, panel: Panel) -> Panel:
         """The panel's new rows, after the waiting rows of the same entities."""
-        places = self._places(panel)
+        places = self.places(panel)
         entity, times = panel.entity_of_rows(), _times(panel)
         if not self.read:
             return panel.take(np.flatnonzero(places[entity] < 0))
@@ -65,32 +66,30 @@ class Bookmark:
         def joined(own: Any, waited: Any) -> Any:
             return np.concatenate([own[new], waited[present]])
 
-        # The file's own version of a waiting row comes first, and so is the one kept.
-        keys, rows = np.unique(
-            np.column_stack([joined(entity, owner), joined(times, self.waiting["time"])]),
-            return_index=True,
-            axis=0,
-        )
-        kept, firsts = np.unique(keys[:, 0], return_index=True)
+        entity, times = joined(entity, owner), joined(times, self.waiting["time"])
+        # The sort is stable, so the file's own version of a waiting row comes first, and is the one kept.
+        rows = np.lexsort((times, entity))
+        rows = rows[(np.diff(entity[rows], prepend=-1) != 0) | (np.diff(times[rows], prepend=0) != 0)]
+        kept, firsts = np.unique(entity[rows], return_index=True)
         return Panel(
             None if panel.entities is None else panel.entities.gather(kept),
             np.append(firsts, len(rows)),
-            pl.Series(keys[:, 1]).cast(panel.times.dtype),
+            pl.Series(times[rows]).cast(panel.times.dtype),
             joined(panel.inputs, self.waiting["inputs"])[rows],
             joined(panel.target, self.waiting["target"])[rows],
             None if panel.held_out is None else joined(panel.held_out, np.zeros_like(present))[rows],
         )
 
     def knows(self, panel: Panel) -> Flags:
-        return self._places(panel) >= 0
+        return self.places(panel) >= 0
 
     def signals(self, panel: Panel) -> Floats:
-        return self._of(self._places(panel), "signals", blank_memory(1))
+        return self._of(self.places(panel), "signals", blank_memory(1))
 
     def states(self, panel: Panel) -> Floats | None:
-        return self._of(self._places(panel), "states", 0.0) if self.read else None
+        return self._of(self.places(panel), "states", 0.0) if self.read else None
 
-    def _places(self, panel: Panel) -> Integers:
+    def places(self, panel: Panel) -> Integers:
         """Each entity's row here, or −1."""
         ids = pl.Series(self.ids, dtype=pl.String)
         return (
@@ -107,14 +106,16 @@ def keep_bookmark(
     folder: Path, job: Job, panel: Panel, design: Design, features: str, earlier: Bookmark | None
 ) -> None:
     """Write where this run leaves off. `panel` holds the rows that it read, which `design` is made of."""
-    usable = design.examples.usable
+    arrays: Arrays = {}
     if design.examples.per_entity:
-        ids, arrays = (earlier.ids if earlier else []) + _ids(panel).filter(usable).to_list(), {}
+        ids = (earlier.ids if earlier else []) + _ids(panel).filter(design.examples.usable).to_list()
     elif job.data.time is not None and panel.n_entities * design.reservoir.size <= MAX_STATES:
         ids, arrays = _histories(panel, design, earlier)
     else:
         return
-    header = {"subject": _subject(job, panel), "features": features, "ids": ids}
+    header = {"subject": _subject(job, panel), "features": features}
+    # A header cannot hold millions of ids.
+    arrays["ids"] = np.frombuffer(json.dumps(ids).encode(), np.uint8)
     write_atomically(
         {folder / BOOKMARK_FILE: stored.pack("bookmark", FORMAT_VERSION, header, arrays)}, private=True
     )
@@ -138,7 +139,7 @@ def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[
         names, read = ids.filter(moved).to_list(), _where(read, moved)
         places, waiting = np.where(moved, np.cumsum(moved) - 1, -1), None
     else:
-        places = earlier._places(panel).copy()
+        places = earlier.places(panel).copy()
         waiting = _where(earlier.waiting, ~np.isin(earlier.waiting["place"], places))
         added = moved & (places < 0)
         names = earlier.ids + ids.filter(added).to_list()

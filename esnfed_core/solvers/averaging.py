@@ -46,7 +46,8 @@ class OwnRidge:
         return self._metric.solve(residual, 1 / self.count, l2)
 
     def _curvature(self, weights: Floats, l2: float) -> Floats:
-        return self._moments @ weights + l2 * self._penalised[:, None] * weights
+        bent: Floats = self._moments @ weights + l2 * self._penalised[:, None] * weights
+        return bent
 
     @cached_property
     def _metric(self) -> Metric:

@@ -88,9 +88,10 @@ def add_up(
     losses, bends = np.zeros((2, n_probes, n_outputs))
     gradients = np.zeros((n_probes * n_outputs, n_features))
     step = max(_CHUNK_VALUES // weights.shape[1], 128)
-    for block in blocks:
-        for first in range(0, len(block[0]), step):
-            features, targets, parts = (array[first : first + step] for array in block)
+    for all_features, all_targets, all_parts in blocks:
+        for first in range(0, len(all_parts), step):
+            rows = slice(first, first + step)
+            features, targets, parts = all_features[rows], all_targets[rows], all_parts[rows]
             scores = (features @ weights).reshape(-1, n_probes, n_outputs)
             targets = np.where(parts[:, None] < 0, 0, targets)[:, None]
             if name == "logistic":

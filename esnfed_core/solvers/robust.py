@@ -15,10 +15,8 @@ from esnfed_core.solvers.solution import Solution, Training
 _HUBER_DELTA = 1.345
 _FIRST_SMOOTHING = 0.3
 _USUAL_ERROR = 2
-# In mean losses. Rounding the pinball's corner over this little costs under 1e-4 of the objective.
-_LAST_SMOOTHING = 8e-4
-_ROUGH_SMOOTHING = 0.1
-_TOLERANCE_PER_SMOOTHING = 4e-4
+# The last smoothing, in mean losses, and each stage's tolerance. Exact is within 1e-4 of the least objective.
+_EXACT_PINBALL, _ROUGH_PINBALL = (8e-4, 1.5e-7), (0.1, 1e-4)
 _LEAST_DELTA = 1e-12
 _PASSES = 8
 
@@ -65,13 +63,10 @@ def quantile(
         starts = np.hsplit(earlier.weights, len(levels))
     gram, parts = training.gram(n_parts), training.first(n_parts)
     median, others = Metric(gram, training.penalised), Metric(gram, shifted)
-    first, last = (
-        _FIRST_SMOOTHING * spread,
-        _LAST_SMOOTHING if training.is_final(n_parts) else _ROUGH_SMOOTHING,
-    )
+    first, exact = _FIRST_SMOOTHING * spread, training.is_final(n_parts)
     descents = [
         _Sharpening(
-            median if level == 0.5 else others, Probe(start, parts, first, level), penalty, spread, last
+            median if level == 0.5 else others, Probe(start, parts, first, level), penalty, spread, exact
         )
         for level, start, penalty in zip(levels, starts, penalties, strict=True)
     ]
@@ -82,19 +77,17 @@ def quantile(
 
 
 class _Sharpening(Descent):
-    """Each time it has converged, the pinball's corner gets sharper, down to `last` mean losses."""
+    """Each time it has converged, the pinball's corner gets sharper, until that no longer matters."""
 
-    def __init__(self, metric: Metric, start: Probe, l2: float, spread: float, last: float) -> None:
-        super().__init__(metric, start, l2, 0, _TOLERANCE_PER_SMOOTHING, _USUAL_ERROR * spread)
-        self._last = last
+    def __init__(self, metric: Metric, start: Probe, l2: float, spread: float, exact: bool) -> None:
+        self._last, tolerance = _EXACT_PINBALL if exact else _ROUGH_PINBALL
+        super().__init__(metric, start, l2, 0, tolerance, _USUAL_ERROR * spread)
 
     def advance(self, loss: float, gradient: Floats, bends: Floats) -> None:
         super().advance(loss, gradient, bends)
-        smoothing = self.probe.delta / self.mean_loss
-        if self.converged and smoothing > 1.2 * self._last and self.probe.delta > _LEAST_DELTA:
-            smoothing = max(smoothing / 4, self._last)
-            self.tolerance = _TOLERANCE_PER_SMOOTHING * smoothing
-            self.smooth_over(smoothing * self.mean_loss)
+        last = max(self._last * self.mean_loss, _LEAST_DELTA)
+        if self.converged and self.probe.delta > 1.2 * last:
+            self.smooth_over(max(self.probe.delta / 4, last))
 
 
 def _tune(

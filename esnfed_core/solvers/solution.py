@@ -12,7 +12,7 @@ from esnfed_core.arrays import Flags, Floats
 from esnfed_core.solvers.losses import Sums
 from esnfed_core.solvers.ridge import Choice
 
-MOST_ROUNDS = 1000
+MOST_ROUNDS = 2000
 # Validation scores fewer folds once they hold this many examples, or this many columns of weights.
 _ENOUGH_EXAMPLES = 5_000
 _MOST_COLUMNS = 40

@@ -30,7 +30,7 @@ class EarlierRun:
             return None
         folder = Path(strategy.resume)
         model, path = load_model(folder), folder / TOTALS_FILE
-        header, totals = {}, {}
+        header: dict[str, Any] = {}
         if path.exists():
             header, totals = stored.unpack(stored.read_file(path), "totals", FORMAT_VERSION, str(path))
         # A later run of another strategy into the same folder leaves the file behind.
@@ -77,7 +77,8 @@ def totals_file(job: Job, model: Model, totals: Arrays, washout: int) -> dict[st
 def _fixed(job: Job) -> dict[str, Any]:
     """What a resumed run cannot change."""
     return job.subject | {
-        "reservoir": job.reservoir.model_dump(mode="json", exclude_none=True, exclude={"file"})
+        "reservoir": job.reservoir.model_dump(mode="json", exclude_none=True, exclude={"file"}),
+        "privacy": None if job.privacy.epsilon is None else job.privacy.model_dump(mode="json")["ranges"],
     }
 
 

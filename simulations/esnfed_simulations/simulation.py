@@ -135,7 +135,8 @@ def _read_sites(
         for name, source in sources.items()
     }
     if shares_out:
-        shares = share_out(*panels.values(), job=job, n_sites=n_sites, partition=partition)
+        (whole,) = panels.values()
+        shares = share_out(whole, job, n_sites, partition)
         panels = {f"site-{at + 1:0{len(str(len(shares)))}}": share for at, share in enumerate(shares)}
     return panels
 

@@ -140,6 +140,32 @@ def test_a_site_refuses_queries_that_do_not_fit_the_job(tmp_path):
         LocalEpochs(features=features, n_parts=4, method="train", given=fits, l2=0, epochs=10**9)
 
 
+@pytest.mark.slow
+def test_twenty_classes_converge_with_less_traffic_in_a_round_than_one_gram():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(20, size=2000)
+    values = rng.normal(size=(20, 3))[labels, None] + rng.normal(size=(2000, 6, 3))
+    frame = pl.DataFrame(values.reshape(-1, 3)).with_columns(id=np.repeat(range(2000), 6), y=labels.repeat(6))
+    job = {
+        "data": {"entity": "id", "inputs": frame.columns[:3], "target": "y"},
+        "task": {"kind": "classify", "classes": list(range(20))},
+        "reservoir": SMALL | {"size": 100},
+    }
+    ridge, logistic = (run(job, frame, name=name) for name in ("ridge", "logistic"))
+    assert logistic.record["fit"]["converged"] and logistic.metrics["brier"] < ridge.metrics["brier"]
+    assert logistic.record["bytes"]["from_sites"] / logistic.record["sums"] < 3 * 16 * 209**2 / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["huber", "fedavg", "ensemble"])
+def test_the_network_gives_the_same_model_as_one_process(name):
+    job, frame = NARMA_JOB | QUIET | {"strategy": {"name": name}}, narma_frame(1500)
+    local, network = (simulate(job, frame, sites=3, engine=engine).model for engine in ("local", "network"))
+    np.testing.assert_allclose(
+        network.predict(frame)["prediction"], local.predict(frame)["prediction"], atol=1e-7
+    )
+
+
 def test_alignment_closes_the_distance_and_ends_at_ridge():
     frames = [narma_frame(700, seed) for seed in range(3)]
     table = align(NARMA_JOB | QUIET, frames, [0, 0.5, 0.999999, 1])

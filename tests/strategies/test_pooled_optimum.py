@@ -111,7 +111,7 @@ def test_multiclass_logistic_equals_scikit_learn_when_each_site_holds_its_own_cl
 
 
 def test_quantile_reaches_the_linear_programs_optimum_and_levels_never_cross():
-    levels = [0.1, 0.5, 0.52]
+    levels = [0.02, 0.5, 0.52]
     job = NARMA_JOB | WHOLE | {"strategy": {"name": "quantile", "levels": levels[::-1], "l2": 0}}
     run = simulate(job, SITES[:1], sites=1)
     z, y = pooled(run.model, SITES[:1])
@@ -128,7 +128,7 @@ def test_quantile_reaches_the_linear_programs_optimum_and_levels_never_cross():
         )
     assert run.record["fit"]["converged"]
     assert (np.diff(z @ run.model.members[0].weights) < 0).any(), "the readouts themselves do cross here"
-    predicted = run.model.predict(SITES[1]).drop_nulls().select("q_0.1", "q_0.5", "q_0.52").to_numpy()
+    predicted = run.model.predict(SITES[1]).drop_nulls().select("q_0.02", "q_0.5", "q_0.52").to_numpy()
     assert (np.diff(predicted) >= 0).all()
 
 

@@ -64,8 +64,8 @@ def align(
 
     def errors(site: int, reservoir: Reservoir, weights: Floats) -> Floats:
         scores = Design(examples[site], scaling, reservoir).scores(weights)
-        missed: Floats = scaling.unscaled(scores)[:, 0] - examples[site].targets
-        return missed[parts[site] == n_folds]
+        missed: Floats = (scaling.unscaled(scores)[:, 0] - examples[site].targets)[parts[site] == n_folds]
+        return missed
 
     rows, sites = [], range(len(panels))
     for alpha in alphas:
