@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from esnfed_cli import audit, deployment, files, models, simulation
+from esnfed_cli import audit, budget, deployment, files, models, simulation
 from esnfed_core.errors import EsnfedError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (simulation, files, models, deployment, audit):
+for commands in (simulation, files, models, deployment, audit, budget):
     commands.register(app)
 
 

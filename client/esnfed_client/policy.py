@@ -8,13 +8,15 @@ from esnfed_core.errors import Refusal
 from esnfed_core.settings import Settings
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
+from esnfed_protocols.privacy import rho_of
+from esnfed_protocols.privacy.settings import Delta, Epsilon
 from esnfed_protocols.queries import AnyQuery, Query
 
 Count = Annotated[int, Field(ge=1)]
 
 
 class Policy(Settings):
-    """`Policy()` is the safe default. docs/security.md explains each key."""
+    """`Policy()` is the safe default. docs/security.md and docs/privacy.md explain each key."""
 
     version: int = 1
     file: FileSettings = Field(default_factory=FileSettings)
@@ -29,6 +31,10 @@ class Policy(Settings):
     min_new_records: Annotated[int, Field(ge=0)] = 10
     approved_cohorts: tuple[frozenset[str], ...] = ()
     allow_cohort_changes: bool = False
+
+    require_epsilon: Epsilon | None = None  # only private jobs, of at most this ε at total_delta
+    total_epsilon: Epsilon = 10  # of all private runs together
+    total_delta: Delta = 1e-5
 
     max_nodes: Count = 5_000
     max_operations: Annotated[float, Field(gt=0)] = 1e15  # multiply-adds behind one answer
@@ -63,6 +69,8 @@ class Policy(Settings):
             min_records=1,
             min_new_records=0,
             allow_cohort_changes=True,
+            total_epsilon=1000,
+            total_delta=job.privacy.delta,
             max_nodes=1 << 30,
             max_operations=1e30,
             max_answers=1 << 60,
@@ -75,6 +83,13 @@ class Policy(Settings):
             raise Refusal(
                 "its policy requires secure aggregation. Remove secure_aggregation = false from the job, "
                 "or ask its operator to set allow_unmasked = true"
+            )
+        if self.require_epsilon is not None and (
+            job.privacy.epsilon is None or job.privacy.rho > rho_of(self.require_epsilon, self.total_delta)
+        ):
+            raise Refusal(
+                f"its policy requires differential privacy with ε at most {self.require_epsilon:g} at "
+                f"δ = {self.total_delta:g}. Set privacy.epsilon, privacy.delta and privacy.ranges to suit"
             )
         if self.columns is not None and job.data.wide and self.file.wide is None:
             raise Refusal("a wide job reads every column, and its policy's columns permit only some")

@@ -1,5 +1,6 @@
 """One run at one site: what each request does, and the one path by which an answer leaves."""
 
+import logging
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from esnfed_client.guard import RepeatGuard
+from esnfed_client.ledger import Ledger
 from esnfed_client.policy import Policy
 from esnfed_client.sketch import sketch_records
 from esnfed_client.workspace import Workspace
@@ -20,11 +22,15 @@ from esnfed_protocols import messages as m
 from esnfed_protocols.answer import count_values, decode_query, flatten
 from esnfed_protocols.codec import Blob
 from esnfed_protocols.job import Job
+from esnfed_protocols.privacy.mechanism import sharers, site_deviation, with_noise
 from esnfed_protocols.queries import Query
+from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
 from esnfed_protocols.roster import Identity
 from esnfed_protocols.secure_sum.member import Member, Secrets
 from esnfed_protocols.secure_sum.ring import ring_for
 from esnfed_protocols.wire import WireArray
+
+logger = logging.getLogger(__name__)
 
 
 class RunState(BaseModel):
@@ -79,13 +85,13 @@ class Run:
             case m.Unmask():
                 return self._unmask(request)
             case m.Deliver():
-                self._workspace.memory = self.state.memory
-                self._workspace.receive(request.files)
-                return Served(m.Done(), f"received {', '.join(request.files)}")
+                return self._receive(request)
             case m.Close():
                 return Served(m.Done(), "closed")
 
     def _open(self) -> Served:
+        if self._private:
+            self._ledger.check_room(self.state.opening.run, self.state.opening.job, self._job.privacy)
         name, tag = self._identity.name, self._data_tag
         self.state.data_tag = self.state.data_tag or tag
         masked = self._job.privacy.secure_aggregation
@@ -102,33 +108,59 @@ class Run:
         # Opening the run has checked that the policy agrees to a job without masks.
         if query.summed and self._job.privacy.secure_aggregation:
             raise Refusal(f"this job uses secure aggregation, so it answers {query.kind} only under masks")
-        values = self._release(query, masked=False)
-        return Served(m.Answered(values=values), query.kind, (self._identity.name,))
+        values = self._release(query, n_masking=0)
+        return Served(m.Answered(values=values), _described(query), (self._identity.name,))
 
     def _upload(self, request: m.Upload) -> Served:
         query = decode_query(request.query)
         masks = self._member.upload_masks(request.sealed, codec.digest(request.query))
-        masked = ring_for(query.raw_units).mask(self._release(query, masked=True), masks)
+        masked = ring_for(query.raw_units).mask(self._release(query, n_masking=len(request.sealed)), masks)
         uploaded = m.Uploaded(masked=masked, next_advert=self._advertise())
-        return Served(uploaded, query.kind, tuple(sorted(request.sealed)))
+        return Served(uploaded, _described(query), tuple(sorted(request.sealed)))
 
-    def _release(self, query: Query, *, masked: bool) -> Floats:
+    def _release(self, query: Query, *, n_masking: int) -> Floats:
         """Every value that leaves the site comes from here. The caller masks it, and the site audits it."""
         workspace = self._workspace
         if self._data_tag != self.state.data_tag:
             raise Refusal("its data changed during the run. Start the run again")
-        self._policy.check_query(query, workspace.panel.n_rows)
+        if isinstance(query, NoisyQuery) != self._private:
+            raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
+        # Whether a private run is refused must not depend on how many rows there are.
+        self._policy.check_query(query, 0 if self._private else workspace.panel.n_rows)
         shapes = query.shapes(self._job)
-        count_values(query, shapes, masked=masked)
+        count_values(query, shapes, masked=n_masking > 0)
         if self.state.answers >= self._policy.max_answers:
             raise Refusal(f"this run has had its policy's max_answers of {self._policy.max_answers:,}")
         self.state.answers += 1
+        if isinstance(query, NoisyQuery):
+            self._charge(query)
+            rho, n_sharers = query.share * self._job.privacy.rho, sharers(n_masking, masked=n_masking > 0)
+            deviation = site_deviation(query.sensitivity, rho, n_sharers)
+            return with_noise(flatten(workspace.answer(query), shapes), deviation)
         workspace.memory = self.state.memory
         values = flatten(workspace.answer(query), shapes)
         self.state.memory = workspace.memory
         if self._guard:
             self._guard.admit_records()
         return values
+
+    def _charge(self, query: NoisyQuery) -> None:
+        """Shares add up, except between the training and the held-out units of one cut."""
+        opening, job = self.state.opening, self._job
+        cut = "whole" if query.blocks is None else f"blocks of {query.blocks.span}"
+        part = int(query.held_out and parts_are_disjoint(job))
+        self._ledger.charge(opening.run, opening.job, job.privacy, cut, part, query.share)
+
+    def _receive(self, request: m.Deliver) -> Served:
+        self._workspace.memory = self.state.memory
+        try:
+            self._workspace.receive(request.files)
+        except Exception as error:
+            # The site's own report is made from its data, so the hub may not learn whether that worked.
+            if not self._private:
+                raise
+            logger.warning("%s could not finish its own report: %s", self._identity.name, error)
+        return Served(m.Done(), f"received {', '.join(request.files)}")
 
     def _confirm(self, request: m.Confirm) -> Served:
         signature = self._member.confirm(request.survivors)
@@ -151,6 +183,14 @@ class Run:
     def _member(self) -> Member:
         return Member(self._identity, self._context, self.state.secrets)
 
+    @property
+    def _private(self) -> bool:
+        return self._job.privacy.epsilon is not None
+
+    @property
+    def _ledger(self) -> Ledger:
+        return Ledger(self._folder, self._policy.total_epsilon, self._policy.total_delta)
+
     @cached_property
     def _job(self) -> Job:
         try:
@@ -163,7 +203,8 @@ class Run:
     @cached_property
     def _guard(self) -> RepeatGuard | None:
         policy = self._policy
-        if policy.allow_cohort_changes and policy.min_new_records == 0:
+        # Noise does the guard's work in a private run, where its refusals would tell of the data.
+        if self._private or (policy.allow_cohort_changes and policy.min_new_records == 0):
             return None
         sketch = sketch_records(self._workspace.panel, self._job, policy.file.columns)
         return RepeatGuard(self._folder, policy, sketch)
@@ -180,13 +221,24 @@ class Run:
             self.state.opening.run,
             min_records=policy.min_records,
             cache_bytes=policy.cache_megabytes << 20,
+            site=self._identity.name,
+            min_new_records=policy.min_new_records,
         )
 
     @cached_property
     def _data_tag(self) -> bytes:
         panel = self._workspace.panel
+        if self._private:
+            # Even whether the data has changed would tell of one record.
+            return self._identity.tag(codec.digest(self.state.opening.job))
         arrays = (panel.offsets, panel.inputs, panel.target, panel.times.to_physical().to_numpy())
         parts = [np.ascontiguousarray(array).reshape(-1).data for array in arrays]
         held_out = b"" if panel.held_out is None else panel.held_out.tobytes()
         entities = b"" if panel.entities is None else panel.entities.str.join("\n").item().encode()
         return self._identity.tag(codec.digest(self.state.opening.job, *parts, held_out, entities))
+
+
+def _described(query: Query) -> str:
+    if isinstance(query, NoisyQuery):
+        return f"{query.kind}, with noise for {query.share:.1%} of the run's budget"
+    return query.kind

@@ -1,0 +1,41 @@
+"""`esnfed budget`: what a site's privacy ledger has spent, and what is left."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from esnfed_cli.output import print_table
+from esnfed_core.errors import EsnfedError, Refusal
+
+
+def budget(
+    folder: Annotated[Path, typer.Argument(help="A site's folder.")],
+    policy: Annotated[Path | None, typer.Option(help="By default policy.toml in the folder.")] = None,
+) -> None:
+    """Show a site's private runs, the ε that they have spent together, and what is left."""
+    from esnfed_client.kit import SiteKit
+    from esnfed_client.ledger import Ledger
+    from esnfed_client.policy import Policy
+
+    rules = Policy.load(policy or SiteKit(folder).policy_file)
+    if not folder.is_dir():
+        raise EsnfedError(f"{folder} is not a site's folder. Check the path.")
+    ledger = Ledger(folder, rules.total_epsilon, rules.total_delta)
+    try:
+        charges = ledger.charges()
+    except Refusal as refusal:
+        raise EsnfedError(f"{folder} refuses private jobs: {refusal}.") from None
+    if charges:
+        rows = (
+            [each.run, f"{each.time:%Y-%m-%d %H:%M}Z", f"{each.epsilon:g}", f"{each.delta:g}"]
+            for each in charges
+        )
+        print_table(["Run", "Charged", "ε", "δ"], rows)
+    spent, room = ledger.epsilons(charges)
+    typer.echo(f"Spent: ε = {spent:.3g} of {rules.total_epsilon:g}, at δ = {rules.total_delta:g}.")
+    typer.echo(f"Left: enough for one run of ε = {room:.3g}, or several smaller ones.")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(budget)

@@ -1,0 +1,32 @@
+"""The Gaussian mechanism on a fixed-point grid, with its noise shared among sites."""
+
+import math
+
+import numpy as np
+
+from esnfed_core.arrays import Floats
+from esnfed_protocols.secure_sum.masks import threshold
+
+# Answers are clipped to norm 1 for each unit, so one grid serves them all. The secure sum holds it exactly.
+GRID = 2.0**-24
+# Rounding to the grid moves two answers apart by up to GRID·√length, under 2.5e-4 for 2²⁴ values.
+# The rest of the margin is for floating-point error.
+MARGIN = 1.001
+
+
+def sharers(n_sites: int, *, masked: bool) -> int:
+    """How many sites are sure to be in any total that the hub can read."""
+    return threshold(n_sites) if masked else 1
+
+
+def site_deviation(sensitivity: float, rho: float, n_sharers: int) -> float:
+    """What each site adds, so that `n_sharers` of them together give ρ-zCDP."""
+    return MARGIN * sensitivity / math.sqrt(2 * rho * n_sharers)
+
+
+def with_noise(values: Floats, deviation: float) -> Floats:
+    from esnfed_protocols.privacy.sampler import discrete_gaussian
+
+    steps = np.rint(values / GRID).astype(np.int64)
+    noisy: Floats = (steps + discrete_gaussian(math.ceil(deviation / GRID), len(values))) * GRID
+    return noisy

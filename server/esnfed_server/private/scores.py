@@ -1,0 +1,145 @@
+"""Held-out scores from noisy totals, with intervals that allow for the noise."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from esnfed_core.arrays import Floats
+from esnfed_core.calibration import probabilities
+from esnfed_core.evaluation import RELIABILITY_BINS, Tallies
+from esnfed_core.model import Model
+from esnfed_core.summary import summarise
+from esnfed_protocols.queries import private as q
+from esnfed_protocols.queries.base import Features
+from esnfed_server.private.asking import Asker
+from esnfed_server.private.survey import Survey
+
+_Z_95 = 1.96
+# With fewer held-out units than this many deviations of their count's noise, no score is worth showing.
+_LEAST_SIGNAL = 5
+
+
+def held_out_scores(asker: Asker, survey: Survey, model: Model, error_ratio: float) -> dict[str, Any] | None:
+    """What `summarise` gives, or None if the noise drowns it."""
+    member, holdout = model.members[0], asker.job.validation.holdout or 0.2
+    terms = {
+        "share": asker.held_out_share(),
+        "held_out": True,
+        "blocks": survey.blocks,
+        "features": Features.of(member.reservoir, model.scaling),
+        "projection": member.weights,
+    }
+    expected_units = survey.n_units * holdout / (1 - holdout)
+    if model.task.kind == "classify":
+        return _class_scores(asker, model, terms, expected_units)
+    # A higher cap means less bias and more noise, so it grows with the data.
+    cap = (
+        max(4, math.sqrt(expected_units) / 3) * (survey.target.spread() / model.scaling.target_scale[0]) ** 2
+    )
+    caps = np.clip([cap * error_ratio, cap], 1 / q.LARGEST, q.LARGEST)
+    sums, deviation = asker.ask(q.NoisyErrors(caps=tuple(caps), **terms))
+    totals = {name: total / q.ERROR_WEIGHTS[name] for name, total in sums.items()}
+    noise = {name: deviation / weight for name, weight in q.ERROR_WEIGHTS.items()}
+    n_units = totals["count"][0]
+    if n_units < _LEAST_SIGNAL * noise["count"]:
+        return None
+    caps *= model.scaling.target_scale**2 * survey.n_rows
+    losses = caps * totals["squared"].clip(noise["squared"], None)
+    absolute = np.sqrt(caps * survey.n_rows) * totals["absolute"].clip(noise["absolute"], None)
+    count = n_units * survey.n_rows
+    spread = caps.max() ** 2 * max(totals["spread"][0] + noise["spread"], 0)
+    sampling = max(spread - (losses[1] - losses[0]) ** 2 / n_units, 0)
+    # The gain is a share of the baseline's loss, whose own noise therefore counts by the ratio of the two.
+    variance = sampling + noise["squared"] ** 2 * (caps[0] ** 2 + (caps[1] * losses[0] / losses[1]) ** 2)
+    if _is_baseline(model):
+        losses[:], absolute[:], variance = losses.mean(), absolute.mean(), 0
+    tallies = _paired(count, losses, variance) | {
+        "absolute": np.minimum(absolute, np.sqrt(losses * count)),
+        "truth": np.array([0, losses[1]]),
+    }
+    return summarise(replace(model, interval=None), tallies)
+
+
+def _class_scores(
+    asker: Asker, model: Model, terms: dict[str, Any], expected: float
+) -> dict[str, Any] | None:
+    (baseline,), n_classes = model.baselines.values(), model.task.n_targets
+    scored = slice(n_classes == 2, None)
+    all_rates = probabilities(baseline.weights[:1] * baseline.reservoir.bias, baseline.calibration)[0]
+    rates = all_rates[scored]
+    n_knots = int(np.clip(expected / asker.deviation(terms["share"]) / math.sqrt(len(rates)) / 40, 3, 25))
+    log_odds = np.log(rates / (1 - rates))[:, None] + 4 * np.linspace(-1, 1, n_knots | 1)
+    knots = np.pad(1 / (1 + np.exp(-log_odds)), ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1)))
+    query = q.NoisyScores(knots=knots, calibration=model.members[0].calibration, **terms)
+    sums, deviation = asker.ask(query)
+    noisy, deviation = sums["counts"] / query.weight, deviation / query.weight
+    count = noisy.sum() / len(rates)
+    if count < _LEAST_SIGNAL * deviation * math.sqrt(noisy.size) / len(rates):
+        return None
+
+    # Noise on a knot that no score comes near would pass for confident mistakes.
+    totals = noisy.sum(axis=1, keepdims=True)
+    filled = totals >= np.minimum(2.5 * math.sqrt(2) * deviation, totals.max(axis=2, keepdims=True))
+    own = (noisy * filled).clip(0) + 1e-9 * filled
+    own *= count / own.sum(axis=(1, 2), keepdims=True)
+    flat = np.zeros_like(own)
+    flat[:, :, knots.shape[1] // 2] = own.sum(axis=2)
+    own = flat if _is_baseline(model) else own
+    hits = np.array([[0], [1]])
+    losses = (knots[:, None] - hits) ** 2
+    gains = ((rates[:, None, None] - hits) ** 2 - losses) * (own is not flat)
+    centred = gains - (gains * own).sum(axis=(1, 2), keepdims=True) / count
+    variance = len(rates) * (centred**2 * own).sum() + deviation**2 * (centred**2 * filled).sum()
+    if n_classes == 2:
+        correct = [(each * ((knots[:, None] > 0.5) == hits)).sum() for each in (own, flat)]
+    else:
+        commonest = flat[all_rates.argmax(), 1].sum()
+        correct = [
+            commonest if own is flat else np.clip(sums["correct"][0] / query.weight, 0, count),
+            commonest,
+        ]
+    tallies = _paired(count, np.array([(losses * own).sum(), (losses * flat).sum()]), variance) | {
+        "correct": np.array(correct),
+        "ranks": np.array([own, flat]),
+        "reliability": np.array([_reliability(each, knots, deviation) for each in (own, flat)]),
+    }
+    scores = summarise(model, tallies)
+    for contender, counts in zip((scores, *scores["baselines"].values()), (own, flat), strict=True):
+        if n_classes == 2:
+            contender["predicted_rate"] = float((counts * knots).sum() / count)
+            contender["actual_rate"] = float(counts[0, 1].sum() / count)
+    if scores["auc"] is not None and own is not flat:
+        scores["auc_margin"] = math.hypot(scores["auc_margin"], _Z_95 * _auc_noise(own, deviation))
+    return scores
+
+
+def _is_baseline(model: Model) -> bool:
+    return any(model.members[0] is baseline for baseline in model.baselines.values())
+
+
+def _paired(count: float, losses: Floats, variance: float) -> Tallies:
+    """Tallies from which `summarise` reads this variance for the total gain."""
+    gain = losses[1] - losses[0]
+    runs = np.array([[0, variance + gain**2 / count], [0, gain], [count, count]])
+    return {"count": np.array([count]), "loss": losses, "runs": runs}
+
+
+def _reliability(counts: Floats, knots: Floats, deviation: float) -> Floats:
+    """Tenths of probability that hold little but noise are left empty."""
+    bins = np.minimum(knots * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(np.int64).ravel()
+    totals = counts.sum(axis=1)
+    sums = [
+        np.bincount(bins, each.ravel(), RELIABILITY_BINS) for each in (totals, totals * knots, counts[:, 1])
+    ]
+    reliability: Floats = np.array(sums) * (sums[0] >= min(10 * deviation, sums[0].max()))
+    return reliability
+
+
+def _auc_noise(counts: Floats, deviation: float) -> float:
+    """To first order, one more example moves the area by its own rank less the area, over its class's size."""
+    sizes = np.maximum(counts.sum(axis=2, keepdims=True), deviation)
+    ranks = ((np.cumsum(counts, axis=2) - counts / 2) / sizes)[:, ::-1]
+    centred = ranks - (ranks * counts / sizes).sum(axis=2, keepdims=True)
+    return deviation * float(np.linalg.norm(centred / sizes * (counts > 0))) / len(counts)

@@ -1,0 +1,186 @@
+"""A first private look: how many units there are, and where within its public range each column lies."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from esnfed_core.arrays import Floats
+from esnfed_core.examples import input_names
+from esnfed_core.forecasting import signal_names
+from esnfed_core.scaling import Scaling
+from esnfed_protocols.job import Job
+from esnfed_protocols.queries import private as q
+from esnfed_server.private.asking import MARGINALS_SHARE, SPACING_SHARE, Asker
+
+_KNOTS = 21
+_WASHOUT, _VOLATILITY_WASHOUT = 25, 60
+_SCORED_ROWS = 35
+# A count stands out from the noise at this many deviations.
+_SIGNIFICANT = 3
+_LEVELS = np.linspace(0, 1, 201)
+# The skewness from which a column counts as an amount with a heavy tail.
+_HEAVY_TAIL = 1.1
+# Clipped training says little of rarer values, so inputs stop this many spreads from their mean.
+_FARTHEST = 6
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """A column's distribution, as shares on knots."""
+
+    knots: Floats
+    shares: Floats
+    trim: float = 0.0  # the share at each end that may be only noise
+
+    @classmethod
+    def from_counts(cls, knots: Floats, counts: Floats, total: float, deviation: float) -> "Marginal":
+        """The nearest counts that are not negative and add up to `total`."""
+        descending = np.sort(counts)[::-1]
+        cut = ((np.cumsum(descending) - total) / np.arange(1, len(counts) + 1)).max()
+        return cls(knots, (counts - cut).clip(0) / total, min(4 * deviation / total, 0.25))
+
+    def quantiles(self, levels: Floats) -> Floats:
+        edges = np.concatenate([self.knots[:1], (self.knots[1:] + self.knots[:-1]) / 2, self.knots[-1:]])
+        below = np.concatenate([[0], np.cumsum(self.shares + 1e-9)])
+        return np.interp(levels.clip(self.trim, 1 - self.trim), below, edges)
+
+    def mean(self) -> float:
+        """Over the knots that stand out from the noise."""
+        shares = self.shares * (self.shares >= min(self.trim * _SIGNIFICANT / 4, self.shares.max()))
+        return float(shares @ self.knots / shares.sum())
+
+    def spread(self) -> float:
+        widest = self.knots[-1] - self.knots[0]
+        return max(float(self.quantiles(_LEVELS).std()) * (1 + 2 * self.trim), 1e-7 * widest)
+
+
+@dataclass(frozen=True)
+class Survey:
+    blocks: q.Blocks | None
+    n_units: float
+    n_rows: float  # behind one unit's examples
+    inputs: list[Marginal]
+    persistence: Floats  # each input's correlation with its previous value
+    target: Marginal  # to classify, its knots are the classes' numbers
+
+
+def take_survey(asker: Asker) -> Survey:
+    """Two histograms of each column. The second has its knots where the first found the data."""
+    job, task = asker.job, asker.job.task
+    blocks = short = None
+    if job.data.entity is None:
+        blocks, short, scored_share = _cut_series(asker)
+    knots = priors = np.array([_prior_knots(*bounds) for bounds in _bounds(job)])
+    for _ in range(2):
+        query = q.Marginals(
+            share=MARGINALS_SHARE, blocks=short, input_knots=knots[:-1], target_knots=knots[-1]
+        )
+        sums, deviation = asker.ask(query)
+        counts = {name: total / query.weight for name, total in sums.items()}
+        deviation /= query.weight
+        histograms = [*counts["inputs"], counts["target"], counts["lengths"]]
+        totals, precisions = np.array([(each.sum(), 1 / len(each)) for each in histograms]).T
+        n_units = max(float(np.average(totals, weights=precisions)), 1.0)
+        target_knots = np.arange(float(task.n_targets)) if task.kind == "classify" else knots[-1]
+        *inputs, target, lengths = (
+            Marginal.from_counts(places, each, n_units, deviation)
+            for places, each in zip([*knots[:-1], target_knots, q.LOG_LENGTH_KNOTS], histograms, strict=True)
+        )
+        knots = np.array(list(map(_zoomed, [*inputs, target], priors)))
+    persistence = _persistence(inputs, counts["crossings"] / q.CROSSING_WEIGHT / n_units)
+    if blocks is None or short is None:
+        return Survey(None, n_units, math.exp(lengths.mean()), inputs, persistence, target)
+    return Survey(blocks, n_units * short.span / blocks.span, scored_share, inputs, persistence, target)
+
+
+def choose_scaling(survey: Survey, job: Job) -> Scaling:
+    """Inputs are clipped and standardised. To classify, heavy tails are squashed first."""
+    knots, levels = [], []
+    for marginal, bounds in zip(survey.inputs, _bounds(job), strict=False):
+        typical, spread = marginal.quantiles(_LEVELS), marginal.spread()
+        ends = np.clip(typical.mean() + _FARTHEST * spread * np.array([-1, 1]), *bounds)
+        places = values = np.linspace(*ends, q.MAX_KNOTS)
+        skewness = (((typical - typical.mean()) / spread) ** 3).mean()
+        if job.task.kind == "classify" and abs(skewness) > _HEAVY_TAIL:
+            knee = max(float(np.median(np.abs(typical))) / 2, spread / 50)
+            places = knee * np.sinh(np.linspace(*np.arcsinh(np.array(bounds) / knee), q.MAX_KNOTS))
+            values, typical = np.arcsinh(places / knee), np.arcsinh(typical / knee)
+            spread = max(float(typical.std()), 0.1)
+        knots.append(places)
+        levels.append((values - typical.mean()) / spread)
+    center, scale = np.array([(each.mean(), each.spread()) for each in survey.inputs]).T.copy()
+    is_scaled = job.task.kind != "classify" and job.task.predict != "volatility"
+    return Scaling(
+        center,
+        scale,
+        np.array([survey.target.mean() if job.task.kind == "regress" else 0.0]),
+        np.array([survey.target.spread() if is_scaled else 1.0]),
+        np.array(knots),
+        np.array(levels),
+    )
+
+
+def _cut_series(asker: Asker) -> tuple[q.Blocks, q.Blocks, float]:
+    """Blocks to learn from, shorter and so more plentiful ones to survey, and the rows that one scores."""
+    task, gap = asker.job.task, 1.0
+    if asker.job.data.time is not None:
+        sums, deviation = asker.ask(q.Spacing(share=SPACING_SHARE))
+        counts = sums["gaps"] * (sums["gaps"] >= min(4.5 * deviation, sums["gaps"].max()))
+        gaps = 2 ** (np.arange(q.GAP_BINS) / q.GAP_BINS_PER_OCTAVE)
+        # Weekends lengthen a block. A few far longer pauses must not.
+        counts *= gaps <= 8 * gaps[counts.argmax()]
+        gap = float(counts @ gaps / counts.sum())
+
+    def blocks(washout: int, scored: int) -> q.Blocks:
+        rows = washout + scored + (task.horizon if task.kind == "forecast" else 0)
+        return q.Blocks(span=min(round(rows * gap), 1 << 61), washout=min(washout, q.MAX_UNIT_ROWS))
+
+    of_volatility = task.predict == "volatility"
+    washout = (_VOLATILITY_WASHOUT if of_volatility else _WASHOUT) if task.washout is None else task.washout
+    scored = max(_SCORED_ROWS, washout, task.horizon)
+    short = blocks(washout // 2, 8) if of_volatility else blocks(int(task.kind == "forecast"), 4)
+    return blocks(washout, scored), short, scored
+
+
+def _bounds(job: Job) -> list[tuple[float, float]]:
+    """Of each of the reservoir's inputs, and then of the target."""
+    ranges, task = job.privacy.ranges, job.task
+    names = input_names(job.data, task)
+    if task.kind != "forecast":
+        return [
+            *(ranges[name] for name in names),
+            ranges[job.data.target] if task.kind == "regress" else (0, 1),
+        ]
+    low, high = ranges[job.data.target]
+    n_own = len(signal_names(task))
+    others = [ranges[name] for name in names[n_own:]]
+    if task.predict != "volatility":
+        return [(low, high), (low - high, high - low), *others, (low - high, high - low)]
+    log_width = math.log(high - low)
+    return [(log_width - 14, log_width), *[(-4.0, 4.0)] * (n_own - 1), *others, (-4, 4)]
+
+
+def _prior_knots(low: float, high: float, count: int = _KNOTS) -> Floats:
+    """Half evenly spaced and half crowding towards zero, where amounts and changes tend to lie."""
+    knee = 1e-4 * (high - low)
+    bent = np.linspace(math.asinh(low / knee), math.asinh(high / knee), 1001)
+    values = (knee * np.sinh(bent)).clip(low, high)
+    values[[0, -1]] = low, high
+    places = (values - low) / (high - low) + np.linspace(0, 1, len(bent))
+    return np.interp(np.linspace(0, 2, count), places, np.maximum.accumulate(values))
+
+
+def _zoomed(marginal: Marginal, prior: Floats) -> Floats:
+    """Most knots at the marginal's quantiles, and a few to catch what it missed."""
+    kept = prior[::4]
+    found = Marginal(marginal.knots, marginal.shares).quantiles(np.linspace(0.02, 0.98, _KNOTS - len(kept)))
+    return np.sort(np.concatenate([kept, found]))
+
+
+def _persistence(inputs: list[Marginal], crossing_rates: Floats) -> Floats:
+    """Gaussian steps of correlation r cross their median at a rate of arccos(r) / π."""
+    above = np.array([each.shares[_KNOTS // 2 + 1 :].sum() + each.shares[_KNOTS // 2] / 2 for each in inputs])
+    balance = np.maximum(4 * above * (1 - above), 0.2)
+    correlations: Floats = np.cos(np.pi * (crossing_rates / balance).clip(0.1, 0.5))
+    return correlations

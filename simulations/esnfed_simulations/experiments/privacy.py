@@ -1,0 +1,100 @@
+"""What differential privacy costs in accuracy. Jobs give only ε and ranges; scores use unseen records."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from esnfed_core.arrays import Floats
+from esnfed_core.datasets import load_credit_default, narma10, ted_spread_frame
+from esnfed_core.metrics import nrmse, rmse
+from esnfed_core.model import Model
+from esnfed_core.monitoring import evaluate
+from esnfed_simulations.simulation import Run, simulate
+
+EPSILONS = (0.5, 1, 3, 8)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    measure: str
+    job: Mapping[str, Any]
+    ranges: Mapping[str, tuple[float, float]]
+    training: pl.DataFrame
+    test: pl.DataFrame
+    n_sites: int
+    score: Callable[[Model], float]
+    baseline: float
+
+    def train(self, epsilon: float | None, **tables: Any) -> Run:
+        privacy = {} if epsilon is None else {"epsilon": epsilon, "ranges": self.ranges}
+        return simulate({**self.job, "privacy": privacy, **tables}, self.training, sites=self.n_sites)
+
+
+def credit(test_digits: Sequence[int] = (0, 1, 2)) -> Case:
+    """Accounts whose number ends in one of these digits are held out."""
+    panel = load_credit_default().with_columns(
+        test=(pl.col("account").cast(pl.Int64) % 10).is_in(test_digits)
+    )
+    ranges = {"status": (-2, 9), "bill": (-2e5, 1e6), "paid": (0, 1e6), "limit": (0, 1e6)}
+    data = {"time": "month", "entity": "account", "inputs": list(ranges), "target": "default"}
+    job = {"data": data | {"held_out": "test"}, "task": {"kind": "classify"}}
+    test = panel.filter("test")
+    return Case(
+        "credit default",
+        "AUC",
+        job,
+        ranges,
+        panel,
+        test,
+        10,
+        lambda m: evaluate(m, test)["metrics"]["auc"],
+        0.5,
+    )
+
+
+def narma(seed: int = 1) -> Case:
+    inputs, targets = narma10(105_000, rng=seed)
+    series = pl.DataFrame({"step": np.arange(len(inputs)), "u": inputs.ravel(), "y": targets.ravel()})
+    job = {"data": {"time": "step", "inputs": ["u"], "target": "y"}, "task": {"kind": "regress"}}
+    training, test = series[:100_000], series[100_000:]
+
+    def score(model: Model) -> float:
+        return nrmse(test["y"].to_numpy()[200:], _predictions(model, test)[200:])
+
+    return Case("NARMA-10", "NRMSE", job, {"u": (0, 0.5), "y": (0, 1.5)}, training, test, 10, score, 1)
+
+
+def ted() -> Case:
+    series = ted_spread_frame()
+    values, cut = series["spread"].to_numpy(), int(0.7 * len(series))
+    job = {"data": {"time": "date", "target": "spread"}, "task": {"kind": "forecast"}}
+
+    def score(model: Model) -> float:
+        truth = values[cut + 1 :]
+        return rmse(truth, _predictions(model, series)[cut:-1]) / rmse(truth, values[cut:-1])
+
+    measure = "RMSE over no change"
+    return Case("TED next day", measure, job, {"spread": (0, 5)}, series[:cut], series[cut:], 8, score, 1)
+
+
+def curve_of(case: Case, epsilons: Sequence[float], draws: int) -> pl.DataFrame:
+    """Means over fresh noise, with the deviation of one draw."""
+    exact, rows = case.score(case.train(None).model), []
+    for epsilon in epsilons:
+        scores = [case.score(case.train(epsilon).model) for _ in range(draws)]
+        rows.append((case.name, epsilon, case.measure, np.mean(scores), np.std(scores), case.baseline, exact))
+    columns = {"task": str, "epsilon": float, "measure": str}
+    numbers = dict.fromkeys(("score", "deviation", "baseline", "no_privacy"), float)
+    return pl.DataFrame(rows, columns | numbers, orient="row")
+
+
+def privacy_curve(draws: int = 5) -> pl.DataFrame:
+    return pl.concat(curve_of(case(), EPSILONS, draws) for case in (credit, narma, ted))
+
+
+def _predictions(model: Model, series: pl.DataFrame) -> Floats:
+    return model.predict(series)["prediction"].to_numpy()
