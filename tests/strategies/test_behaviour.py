@@ -79,7 +79,9 @@ def test_fedavg_with_a_given_penalty_sends_less_than_a_gram():
     assert sent < 3 * 16 * 300**2 / 2
 
 
-def test_the_default_policy_refuses_an_ensemble():
+def test_the_default_policy_allows_masked_rounds_but_refuses_an_ensemble():
+    job = NARMA_JOB | QUIET | {"strategy": {"name": "huber"}}
+    assert simulate(job, narma_frame(1500), sites=3, policy=Policy()).record["fit"]["converged"]
     with pytest.raises(EsnfedError, match=r"member.*unsummed_queries"):
         simulate(NARMA_JOB | {"strategy": {"name": "ensemble"}}, narma_frame(1500), sites=3, policy=Policy())
 

@@ -7,7 +7,11 @@ import pytest
 from esnfed_client.policy import Policy
 from esnfed_core.baselines import penalised_weights
 from esnfed_core.errors import EsnfedError
-from esnfed_simulations import simulate
+from esnfed_core.model import load_model
+from esnfed_core.tables import read_panel
+from esnfed_protocols.job import Job
+from esnfed_simulations import local, simulate
+from esnfed_simulations.engine import SimulatedSite
 from support.pooled import pooled, ridge_by_qr
 from support.samples import (
     CREDIT_JOB,
@@ -95,6 +99,21 @@ def test_forgetting_weighs_the_earlier_rows_down(tmp_path):
 def test_a_site_that_joins_brings_all_its_rows(tmp_path):
     train(REGRESS, {"old": SERIES[0][:400]}, tmp_path)
     assert_is_ridge(train(REGRESS, {"old": SERIES[0], "new": SERIES[1]}, None, tmp_path).model, SERIES)
+
+
+def test_a_site_that_missed_a_run_catches_up_from_its_own_folder(tmp_path):
+    def train_sites(frames, **strategy):
+        sites = [
+            SimulatedSite(name, read_panel(frame, job.data), Policy.permitting(job, 1), tmp_path / name)
+            for name, frame in zip("ab", frames, strict=False)
+        ]
+        local.run(Job.of(REGRESS | {"strategy": {"l2": L2, **strategy}}), sites, tmp_path / "hub", print)
+
+    job = Job.of(REGRESS)
+    train_sites(between(SERIES, 0, 300))
+    train_sites(between(SERIES[:1], 0, 600), resume=str(tmp_path / "hub"))
+    train_sites(SERIES, resume=str(tmp_path / "hub"))
+    assert_is_ridge(load_model(tmp_path / "hub"), SERIES)
 
 
 def test_repeating_an_update_counts_nothing_twice(tmp_path):

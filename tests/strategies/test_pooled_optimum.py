@@ -75,7 +75,7 @@ def test_huber_beats_ridge_when_three_percent_of_targets_are_spoiled():
     frames = [spoiled(frame, at) for at, frame in enumerate(SITES)]
 
     def error(name):
-        job = NARMA_JOB | QUIET | {"reservoir": ILL_CONDITIONED | {"size": 100}, "strategy": {"name": name}}
+        job = NARMA_JOB | QUIET | {"reservoir": ILL_CONDITIONED, "strategy": {"name": name}}
         return (simulate(job, frames).model.predict(clean)["prediction"] - clean["y"])[100:].pow(
             2
         ).mean() ** 0.5
