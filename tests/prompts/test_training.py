@@ -228,6 +228,12 @@ def test_a_policy_must_permit_what_leaves(accounts, tmp_path, policy, send_label
         Consortium(make_job(send_labels=send_labels), accounts, tmp_path, policy=policy).train()
 
 
+def test_a_refit_is_refused_rather_than_skipped(accounts):
+    job = make_job().model_dump() | {"validation": {"refit": True}}
+    with pytest.raises(EsnfedError, match="cannot refit"):
+        simulate(job, accounts, sites=3)
+
+
 def test_a_bad_job_fails_before_any_site_is_asked(accounts, tmp_path):
     consortium = Consortium(make_job(class_words=["no", "y"]), accounts, tmp_path)
     with pytest.raises(EsnfedError, match="'no' is not a single token"):

@@ -109,8 +109,8 @@ def _wire(
             )
     if len(chosen) < n_classes:
         raise EsnfedError(f"{name} has too few one-letter tokens. Set strategy.class_words, one per class.")
-    tokens, words = zip(*list(chosen.items())[:n_classes], strict=True)
-    return Wiring(name=name, start_token=start, class_tokens=tokens, class_words=words)
+    class_tokens, class_words = zip(*list(chosen.items())[:n_classes], strict=True)
+    return Wiring(name=name, start_token=start, class_tokens=class_tokens, class_words=class_words)
 
 
 def _check_tokens(wiring: Wiring, vocabulary: int) -> None:
