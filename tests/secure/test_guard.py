@@ -129,6 +129,25 @@ def test_reading_labels_another_way_does_not_free_the_cohort(tmp_path, task):
         consortium.sum_once(make_job(data=data, task=task))
 
 
+def test_a_file_is_the_same_records_whichever_rows_a_job_can_use(tmp_path):
+    consortium = Consortium(tmp_path, 4)
+    for name, table in consortium.tables.items():
+        table.with_columns(lag=pl.col("a").shift(1), late=pl.col("a").shift(30)).write_csv(
+            tmp_path / f"{name}.csv"
+        )
+        consortium.replace(name, tmp_path / f"{name}.csv")
+    consortium.sum_once()
+    assert consortium.sum_once(*job_on(["a", "lag"]))["count"][0] == 4 * 199
+    consortium.down.add("d")
+    with pytest.raises(EsnfedError, match="already in a total with d"):
+        consortium.sum_once(*job_on(["a", "late"]))
+    consortium.restart("d")
+    with (tmp_path / "b.csv").open("a") as file:
+        file.write("1,2,3,4,5\n")
+    with pytest.raises(EsnfedError, match="b refused: fewer than 10"):
+        consortium.sum_once()
+
+
 def test_a_newcomer_is_protected_too(tmp_path):
     consortium = Consortium(tmp_path, 4)
     consortium.down.add("d")

@@ -10,7 +10,9 @@ import pytest
 from esnfed_client.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError
+from esnfed_core.model import MODEL_FILE, Member, Model
 from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.results import VALIDATED_FILE
 from esnfed_core.scaling import Scaling
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
@@ -53,6 +55,15 @@ def test_each_limit_of_a_policy_refuses(tmp_path, grams, settings, words):
     with pytest.raises(EsnfedError, match=f"a refused: .*{words}"):
         consortium.sum_once(query=grams)
     assert not consortium.replies("uploaded")
+
+
+@pytest.mark.parametrize("name", [MODEL_FILE, VALIDATED_FILE])
+def test_a_delivered_model_is_held_to_the_policy(tmp_path, grams, name):
+    job, features = make_job(), grams.features
+    member = Member(features.reservoir, np.zeros((features.width(job), 1)))
+    model = Model(job.data, job.task, features.scaling(job), (member,))
+    hub = StandInHub(Consortium(tmp_path, 1, Policy(max_nodes=29)))
+    assert_refused(hub.send("a", m.Deliver, files={name: model.to_bytes()}), "max_nodes")
 
 
 def test_a_wide_job_cannot_read_past_the_permitted_columns():
