@@ -2,14 +2,18 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from esnfed_core.errors import EsnfedError
 
 
-def write_atomically(contents: Mapping[Path, bytes], *, private: bool = False) -> None:
-    """Replace these files, and touch none of them until all are on the disk."""
+def write_atomically(contents: Mapping[Path, bytes], *, private: bool | Collection[Path] = False) -> None:
+    """Replace these files, and touch none of them until all are on the disk.
+
+    `private` makes all of them, or those listed, readable by their owner alone.
+    """
+    secret = contents if private is True else private or ()
     drafts: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
@@ -17,7 +21,7 @@ def write_atomically(contents: Mapping[Path, bytes], *, private: bool = False) -
                 raise EsnfedError(f"Cannot write {path}: it is a folder. Name a file instead.")
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-            draft.touch(0o600 if private else 0o666, exist_ok=False)
+            draft.touch(0o600 if path in secret else 0o666, exist_ok=False)
             drafts[path] = draft
             with draft.open("wb") as file:
                 file.write(content)

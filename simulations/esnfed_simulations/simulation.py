@@ -79,7 +79,8 @@ def simulate(
         for site in members if job.federation.deliver else ():
             files |= _kept_from(site, record["run"])
         if out is not None:
-            write_atomically({Path(out) / name: content for name, content in files.items()})
+            contents = {Path(out) / name: content for name, content in files.items()}
+            write_atomically(contents, private={path for path in contents if path.name == BOOKMARK_FILE})
         own = {
             name.parent.name: json.loads(text) for name, text in files.items() if name.name == OWN_SCORES_FILE
         }
@@ -145,14 +146,14 @@ def _named(data: Data) -> dict[str, Source]:
     if isinstance(data, Mapping):
         sources = dict(data)
     else:
-        listed = list(data) if isinstance(data, list | tuple) else [data]
-        paths = [Path(source).resolve() for source in listed if isinstance(source, str | Path)]
+        given = list(data) if isinstance(data, list | tuple) else [data]
+        paths = [Path(source).resolve() for source in given if isinstance(source, str | Path)]
         for path in {path for path in paths if paths.count(path) > 1}:
             raise EsnfedError(f"{path} is given twice, so its records would count twice. Give it once.")
         names = [re.sub(r"[^a-z0-9]+", "-", path.stem.lower())[:40].strip("-") for path in paths]
-        if len(set(names) - {""}) < len(listed):
-            names = [f"site-{at + 1}" for at in range(len(listed))]
-        sources = dict(zip(names, listed, strict=True))
+        if len(set(names) - {""}) < len(given):
+            names = [f"site-{at + 1}" for at in range(len(given))]
+        sources = dict(zip(names, given, strict=True))
     if not sources:
         raise EsnfedError("There is no data. Give a file or a data frame for each site.")
     return sources

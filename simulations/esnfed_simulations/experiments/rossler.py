@@ -1,5 +1,8 @@
 """One step ahead on the Rössler system, as in Martinuzzi's post on ReservoirComputing.jl's readouts."""
 
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ import polars as pl
 from esnfed_core import datasets, topologies
 from esnfed_core.arrays import Floats
 from esnfed_core.metrics import rmse
+from esnfed_core.networks import EchoStateNetwork
 from esnfed_core.solvers import local
 from esnfed_simulations.simulation import simulate
 
@@ -26,18 +30,28 @@ PUBLISHED: dict[str, tuple[dict[str, float], float]] = {
 
 
 def rossler() -> pl.DataFrame:
-    """Mean RMSE over the reservoirs. Pooled runs use the published network; federated ones are jobs."""
+    """Mean RMSE over the reservoirs, on one machine and as jobs over consecutive blocks."""
     inputs, targets = _embedded()
     rows = []
-    for seed in range(N_RESERVOIRS):
-        states = _states(inputs, seed)
-        for name, (settings, published) in PUBLISHED.items():
-            row: dict[str, Any] = {"readout": name, "published": published}
-            for penalties, given in (("published penalties", settings), ("validated", {})):
-                row[f"pooled, {penalties}"] = _pooled(name, given, states, targets)
-                row[f"federated, {penalties}"] = _federated({"name": name, **given}, inputs, targets, seed)
-            rows.append(row | {"no change": rmse(targets[END_OF_TRAINING:], inputs[END_OF_TRAINING:, 0])})
-    return pl.DataFrame(rows).group_by("readout", maintain_order=True).mean()
+    with TemporaryDirectory() as folder:
+        saved = Path(folder, "reservoir.safetensors")
+        for seed in range(N_RESERVOIRS):
+            links = topologies.random_reservoir(500, density=0.05, rng=seed)
+            network = EchoStateNetwork(inputs.shape[1], 1, links, input_scaling=0.01, seed=seed)
+            _save_for_a_job(network, inputs, saved)
+            rows += _readouts(np.asarray(network.harvest(inputs)), saved, inputs, targets)
+    no_change = rmse(targets[END_OF_TRAINING:], inputs[END_OF_TRAINING:, 0])
+    means = pl.DataFrame(rows).group_by("readout", maintain_order=True).mean()
+    return means.with_columns(pl.lit(no_change).alias("no change"))
+
+
+def _readouts(states: Floats, saved: Path, inputs: Floats, targets: Floats) -> Iterator[dict[str, Any]]:
+    for name, (settings, published) in PUBLISHED.items():
+        row: dict[str, Any] = {"readout": name, "published": published}
+        for penalties, given in (("published penalties", settings), ("validated", {})):
+            row[f"pooled, {penalties}"] = _pooled(name, given, states, targets)
+            row[f"federated, {penalties}"] = _federated({"name": name, **given}, saved, inputs, targets)
+        yield row
 
 
 def _embedded() -> tuple[Floats, Floats]:
@@ -49,13 +63,13 @@ def _embedded() -> tuple[Floats, Floats]:
     return delayed, path[reach + 1 :, 0]
 
 
-def _states(inputs: Floats, seed: int) -> Floats:
-    from esnfed_core import EchoStateNetwork
-
-    links = topologies.random_reservoir(500, density=0.05, rng=seed)
-    return np.asarray(
-        EchoStateNetwork(inputs.shape[1], 1, links, input_scaling=0.01, seed=seed).harvest(inputs)
-    )
+def _save_for_a_job(network: EchoStateNetwork, inputs: Floats, path: Path) -> None:
+    """A job standardises its inputs, so undo that in the input weights to keep the published network."""
+    training = inputs[SKIPPED:END_OF_TRAINING]
+    bias, feed = network.W_in[:, 0], network.W_in[:, 1:]
+    weights = np.column_stack([bias + feed @ training.mean(axis=0), feed * training.std(axis=0)])
+    same = EchoStateNetwork(inputs.shape[1], 1, network.links, spectral_radius=None, input_weights=weights)
+    same.to_reservoir().save(path)
 
 
 def _pooled(name: str, settings: dict[str, float], states: Floats, targets: Floats) -> float:
@@ -64,18 +78,12 @@ def _pooled(name: str, settings: dict[str, float], states: Floats, targets: Floa
     return rmse(targets[END_OF_TRAINING:], solution.predict(states[END_OF_TRAINING:]))
 
 
-def _federated(strategy: dict[str, Any], inputs: Floats, targets: Floats, seed: int) -> float:
+def _federated(strategy: dict[str, Any], saved: Path, inputs: Floats, targets: Floats) -> float:
     frame = pl.DataFrame(inputs)
     job = {
         "data": {"inputs": frame.columns, "target": "next"},
         "task": {"kind": "regress"},
-        "reservoir": {
-            "size": 500,
-            "density": 0.05,
-            "input_scaling": 0.01,
-            "bias_scaling": 0.01,
-            "seed": seed,
-        },
+        "reservoir": {"file": str(saved)},
         "strategy": strategy,
         "validation": {"holdout": 0},
         "federation": {"deliver": False},
