@@ -18,8 +18,8 @@ x-job: &job
   bind: { create_host_path: false }
 
 x-health: &health
-  interval: 20s
-  timeout: 20s
+  interval: 30s
+  timeout: 30s
   start_period: 60s
 
 x-site: &site
@@ -27,8 +27,7 @@ x-site: &site
   command: site start /kit /data/table
   restart: unless-stopped
   healthcheck: { <<: *health, test: [CMD, esnfed, site, status, /kit] }
-  depends_on:
-    provision: { condition: service_completed_successfully }
+  depends_on: [hub]
 
 services:
   # Makes the keys once, and at each start the policies and the demo's tables.
@@ -105,7 +104,6 @@ services:
     volumes: [hub:/kit, *job, "${ESNFED_OUT:-./out}:/out"]
     depends_on:
       out-folder: { condition: service_completed_successfully }
-      hub: { condition: service_started }
       site-1: { condition: service_started }
       site-2: { condition: service_started }
       site-3: { condition: service_started }

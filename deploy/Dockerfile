@@ -26,7 +26,11 @@ RUN useradd --uid 10001 --user-group --no-create-home esnfed \
 COPY pyproject.toml /source/
 RUN uv pip install --quiet --no-cache --compile-bytecode --python /opt/esnfed -r /source/pyproject.toml
 COPY . /source
-RUN uv pip install --quiet --no-cache --compile-bytecode --python /opt/esnfed --no-deps /source
+# Each new kit starts with the compiled kernels. An old setuptools would keep torch from installing its own.
+RUN uv pip install --quiet --no-cache --compile-bytecode --python /opt/esnfed --no-deps /source \
+    && uv pip uninstall --quiet --python /opt/esnfed setuptools \
+    && python -c "from esnfed_core.reservoir import warm_up; warm_up()" \
+    && chown -R esnfed: /kit
 
 USER 10001:10001
 ENTRYPOINT ["esnfed"]
