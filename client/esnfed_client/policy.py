@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import Field, field_validator
 
 from esnfed_core.errors import Refusal
+from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import Settings
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
@@ -105,7 +106,9 @@ class Policy(Settings):
                 f"its policy does not permit {query.kind} queries. "
                 f'Choose another strategy, or ask its operator to add "{query.kind}" to {key}'
             )
-        reservoirs = query.reservoirs()
+        self.check_work(query.reservoirs(), n_rows)
+
+    def check_work(self, reservoirs: list[Reservoir], n_rows: int) -> None:
         if (nodes := max((reservoir.size for reservoir in reservoirs), default=0)) > self.max_nodes:
             raise Refusal(
                 f"a reservoir of {nodes:,} nodes is over its policy's max_nodes of {self.max_nodes:,}. "

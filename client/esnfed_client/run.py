@@ -16,6 +16,8 @@ from esnfed_client.sketch import sketch_records
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
+from esnfed_core.model import MODEL_FILE, Model
+from esnfed_core.results import VALIDATED_FILE
 from esnfed_core.tables import Source
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
@@ -125,8 +127,7 @@ class Run:
             raise Refusal("its data changed during the run. Start the run again")
         if isinstance(query, NoisyQuery) != self._private:
             raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
-        # Whether a private run is refused must not depend on how many rows there are.
-        self._policy.check_query(query, 0 if self._private else workspace.panel.n_rows)
+        self._policy.check_query(query, self._rows_to_count)
         shapes = query.shapes(self._job)
         count_values(query, shapes, masked=n_masking > 0)
         if self.state.answers >= self._policy.max_answers:
@@ -152,6 +153,10 @@ class Run:
         self._ledger.charge(opening.run, opening.job, job.privacy, cut, part, query.share)
 
     def _receive(self, request: m.Deliver) -> Served:
+        # The site runs these models over its data, for its own report.
+        for name in request.files.keys() & {MODEL_FILE, VALIDATED_FILE}:
+            members = Model.from_bytes(request.files[name]).members
+            self._policy.check_work([member.reservoir for member in members], self._rows_to_count)
         self._workspace.memory = self.state.memory
         try:
             self._workspace.receive(request.files)
@@ -159,7 +164,9 @@ class Run:
             # The site's own report is made from its data, so the hub may not learn whether that worked.
             if not self._private:
                 raise
-            logger.warning("%s could not finish its own report: %s", self._identity.name, error)
+            logger.warning(
+                "%s could not finish its own report (%s)", self._identity.name, type(error).__name__
+            )
         return Served(m.Done(), f"received {', '.join(request.files)}")
 
     def _confirm(self, request: m.Confirm) -> Served:
@@ -188,6 +195,11 @@ class Run:
         return self._job.privacy.epsilon is not None
 
     @property
+    def _rows_to_count(self) -> int:
+        """Whether a private run is refused must not depend on how many rows there are."""
+        return 0 if self._private else self._workspace.panel.n_rows
+
+    @property
     def _ledger(self) -> Ledger:
         return Ledger(self._folder, self._policy.total_epsilon, self._policy.total_delta)
 
@@ -206,7 +218,7 @@ class Run:
         # Noise does the guard's work in a private run, where its refusals would tell of the data.
         if self._private or (policy.allow_cohort_changes and policy.min_new_records == 0):
             return None
-        sketch = sketch_records(self._workspace.panel, self._job, policy.file.columns)
+        sketch = sketch_records(self._workspace.panel, self._job, policy.file.columns, self._data)
         return RepeatGuard(self._folder, policy, sketch)
 
     @cached_property

@@ -5,6 +5,7 @@ What a unit adds to an answer is computed from its own rows and from public numb
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -128,7 +129,7 @@ def _split(examples: Examples, n_rows: int) -> Iterator[Examples]:
     """Runs of whole units, of about `n_rows` rows."""
     offsets = examples.offsets
     cuts = np.unique(np.searchsorted(offsets, [*range(0, offsets[-1], n_rows), offsets[-1]]))
-    for first, last in zip(cuts[:-1], cuts[1:], strict=True):
+    for first, last in pairwise(cuts):
         rows = slice(offsets[first], offsets[last])
         targets = examples.targets[first:last] if examples.per_entity else examples.targets[rows]
         yield Examples(examples.task, examples.inputs[rows], offsets[first : last + 1] - rows.start, targets)

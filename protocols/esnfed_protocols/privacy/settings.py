@@ -65,8 +65,8 @@ class PrivacySettings(Settings):
             strategy.rounds > MOST_PRIVATE_ROUNDS or not strategy.preconditioned
         ):
             raise ValueError(
-                f"private fedavg is preconditioned, and shares its budget among at most {MOST_PRIVATE_ROUNDS} "
-                "rounds. Lower strategy.rounds, and remove preconditioned = false."
+                f"private fedavg is preconditioned, and takes at most {MOST_PRIVATE_ROUNDS} rounds. "
+                "Lower strategy.rounds, and remove preconditioned = false."
             )
         needed = data.inputs if task.kind == "classify" else columns
         if missing := [name for name in needed if name not in self.ranges]:

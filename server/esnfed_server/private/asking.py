@@ -44,7 +44,8 @@ class Asker:
         if not parts_are_disjoint(self.job):
             return _OVERLAPPING_SCORES_SHARE
         # A series is surveyed in other blocks than it is scored in, so the survey saw held-out rows too.
-        return 1.0 if self.job.data.entity else 1 - SPACING_SHARE - 2 * MARGINALS_SHARE
+        surveyed = self.shares.get("spacing", 0) + self.shares["marginals"]
+        return 1.0 if self.job.data.entity is not None else 1 - surveyed
 
     def deviation(self, share: float, sensitivity: float = NoisyQuery.sensitivity) -> float:
         """Of the noise on each value of a total."""

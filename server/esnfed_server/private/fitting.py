@@ -17,6 +17,7 @@ from esnfed_server.private.asking import PROBE_SHARE, Asker, Noisy
 from esnfed_server.private.subspace import Subspace
 from esnfed_server.private.survey import Survey
 
+ROUNDS = 5
 # The targets' part of a unit's squared norm in the Gram, as a share of the features'.
 _TARGET_SHARE = 0.3
 # No eigenvalue of the Gram is taken to be below this share of the noise's largest.
@@ -61,21 +62,23 @@ def fit_gram(asker: Asker, survey: Survey, subspace: Subspace, share: float) -> 
     weights = np.linalg.solve(gram, cross)
     total = max(np.trace(joined[width:, width:]), clip * deviation) / target_weight**2
     error = 1 - float(np.vdot(weights, cross)) / total
+    if task.kind != "classify":
+        # Clipped steps would not quite undo this much noise.
+        weights = _shrunk(weights, gram, (clip * deviation / target_weight) ** 2 / 2 * width / np.trace(gram))
     return Estimate(subspace, weights + np.eye(width, 1) * rates, gram, error)
 
 
 def descend(asker: Asker, survey: Survey, start: Estimate, share: float, rounds: int) -> Estimate:
-    """Step t has length 2 / (t + 1). That weighs the rounds' noise by t, and so the budget is split by t."""
     if asker.job.task.kind == "classify":
         return _descend_to_classes(asker, survey, start, share, rounds)
-    strategy = asker.job.strategy
+    strategy, start = asker.job.strategy, _narrowed(start)
     mixing, scale, unit_size = _whitening(start, survey)
     terms = start.subspace.terms() | {"mixing": mixing, "loss": "huber"}
     clip = unit_size / 2
     probe = q.NoisyGradient(share=PROBE_SHARE, clip=clip, probe=1, weights=start.weights, **terms)
     clip *= _TIGHTNESS * min(_typical_size(asker.ask(probe), 1, survey), 2)
     fit = start
-    for step, own_share in enumerate(_split(share - PROBE_SHARE, rounds), 1):
+    for own_share, length in _schedule(share - PROBE_SHARE, rounds):
         clip = float(np.clip(clip, 1e-6 * unit_size, 1e3 * unit_size))
         if isinstance(strategy, Huber):
             delta = strategy.delta or _HUBER_DELTA * clip / unit_size
@@ -85,7 +88,7 @@ def descend(asker: Asker, survey: Survey, start: Estimate, share: float, rounds:
         )
         size = clip / _TIGHTNESS / math.sqrt(1 - _ROUND_PROBE)
         fit = _stepped(
-            fit, step, size * mixing @ total.sums["total"] / scale, (size * total.deviation) ** 2 / scale
+            fit, length, size * mixing @ total.sums["total"] / scale, (size * total.deviation) ** 2 / scale
         )
         clip *= _TIGHTNESS * _typical_size(
             total, _ROUND_PROBE, survey, _EXPECTED_FALL ** (1 / rounds) / _TIGHTNESS
@@ -104,14 +107,26 @@ def _descend_to_classes(asker: Asker, survey: Survey, start: Estimate, share: fl
     terms["loss"] = "logistic" if is_logistic else "huber"
     # Weighing entities down flattens the loss by about as much.
     stiffness = _REACH * scale * fit.curvature
-    for step, own_share in enumerate(_split(share, rounds), 1):
+    for own_share, length in _schedule(share, rounds):
         sums, deviation = asker.ask(q.NoisyGradient(share=own_share, weights=fit.weights, **terms))
         # Slopes add up to zero over the classes, so their mean is only noise.
         gradient = clip * (sums["total"] - sums["total"].mean(axis=1, keepdims=True))
         gradient += stiffness * mixing.T @ (penalties * fit.weights)
         noise = scale * (clip * deviation / stiffness) ** 2
-        fit = _stepped(fit, step, mixing @ gradient / (1.2 * stiffness), noise)
+        fit = _stepped(fit, length, mixing @ gradient / (1.2 * stiffness), noise)
     return fit
+
+
+def _narrowed(start: Estimate) -> Estimate:
+    """A weak signal bears less noise, so the less that the Gram explains, the fewer directions go on."""
+    explained = float(np.vdot(start.weights, start.gram @ start.weights)) / start.gram[0, 0]
+    kept = slice(max(round(len(start.gram) * min(0.08 + 2 * explained, 1)), 4))
+    projection, penalties = start.subspace.projection[:, kept].copy(), start.subspace.penalties[kept]
+    subspace, gram = (
+        replace(start.subspace, projection=projection, penalties=penalties),
+        start.gram[kept, kept],
+    )
+    return Estimate(subspace, np.linalg.solve(gram, start.gram[kept] @ start.weights), gram, start.error)
 
 
 def _whitening(start: Estimate, survey: Survey) -> tuple[Floats, float, float]:
@@ -121,12 +136,18 @@ def _whitening(start: Estimate, survey: Survey) -> tuple[Floats, float, float]:
     return vectors * np.sqrt(scale / values), scale, math.sqrt(len(values) * scale / survey.n_units)
 
 
-def _split(share: float, rounds: int) -> list[float]:
-    return [share * 2 * step / (rounds * (rounds + 1)) for step in range(1, rounds + 1)]
+def _schedule(share: float, rounds: int) -> list[tuple[float, float]]:
+    """Each round's share of the budget and step length.
+
+    Step t has length 2 / (t + 1), which weighs its noise by t, and so the budget is split by t.
+    More rounds than `ROUNDS` divide those steps up: whole ones on less budget would be mostly noise.
+    """
+    pace = min(ROUNDS / rounds, 1)
+    steps = np.ceil(np.arange(1, rounds + 1) * pace - 1e-9)
+    return list(zip((share * steps / steps.sum()).tolist(), (pace * 2 / (steps + 1)).tolist(), strict=True))
 
 
-def _stepped(fit: Estimate, step: int, newton: Floats, noise: float) -> Estimate:
-    length = 2 / (step + 1)
+def _stepped(fit: Estimate, length: float, newton: Floats, noise: float) -> Estimate:
     noise = (1 - length) ** 2 * fit.noise + length**2 * noise
     return replace(fit, weights=fit.weights - length * newton, noise=noise)
 

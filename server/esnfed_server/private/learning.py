@@ -22,7 +22,7 @@ from esnfed_server.continual import EarlierRun, totals_file
 from esnfed_server.federation import Federation
 from esnfed_server.private.asking import CHECK_SHARE, GRAM_SHARE, TUNING_SHARE, Asker
 from esnfed_server.private.checking import calibrated, error_ratio
-from esnfed_server.private.fitting import descend, fit_gram
+from esnfed_server.private.fitting import ROUNDS, descend, fit_gram
 from esnfed_server.private.penalties import full_gram, penalised_readout
 from esnfed_server.private.scores import held_out_scores
 from esnfed_server.private.subspace import affordable_directions, constant_readout, find_subspace
@@ -43,7 +43,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "regress": {"size": 200, "leaking_rate": 1.0, "input_scaling": 0.02},
     "forecast": {"size": 100, "spectral_radius": 0.7, "leaking_rate": 1.0, "input_scaling": 0.1},
 }
-_ROUNDS = 5
 _LONGEST_WARM_UP = 200
 
 
@@ -131,8 +130,8 @@ def _fit(
     if not n_directions:
         return _Learnt()
     subspace = find_subspace(job.task, survey, scaling, reservoir, n_directions)
-    rounds = getattr(job.strategy, "rounds", _ROUNDS)
-    rounds = rounds if isinstance(job.strategy, FedAvg) else min(rounds, _ROUNDS)
+    rounds = getattr(job.strategy, "rounds", ROUNDS)
+    rounds = rounds if isinstance(job.strategy, FedAvg) else min(rounds, ROUNDS)
     estimate = fit_gram(asker, survey, subspace, GRAM_SHARE)
     estimate = descend(asker, survey, estimate, asker.left - CHECK_SHARE, rounds)
     gram = full_gram(estimate) + (past.totals["gram"] if past else 0)

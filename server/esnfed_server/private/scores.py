@@ -138,7 +138,7 @@ def _reliability(counts: Floats, knots: Floats, deviation: float) -> Floats:
 
 
 def _auc_noise(counts: Floats, deviation: float) -> float:
-    """To first order, one more example moves the area by its own rank less the area, over its class's size."""
+    """One more example moves the area by about its own rank less the area, over its class's size."""
     sizes = np.maximum(counts.sum(axis=2, keepdims=True), deviation)
     ranks = ((np.cumsum(counts, axis=2) - counts / 2) / sizes)[:, ::-1]
     centred = ranks - (ranks * counts / sizes).sum(axis=2, keepdims=True)

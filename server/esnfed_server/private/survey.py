@@ -1,7 +1,7 @@
 """A first private look: how many units there are, and where within its public range each column lies."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from esnfed_core.arrays import Floats
 from esnfed_core.examples import input_names
 from esnfed_core.forecasting import signal_names
 from esnfed_core.scaling import Scaling
+from esnfed_core.task import TaskSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries import private as q
 from esnfed_server.private.asking import MARGINALS_SHARE, SPACING_SHARE, Asker
@@ -16,9 +17,9 @@ from esnfed_server.private.asking import MARGINALS_SHARE, SPACING_SHARE, Asker
 _KNOTS = 21
 _WASHOUT, _VOLATILITY_WASHOUT = 25, 60
 _SCORED_ROWS = 35
-# A count stands out from the noise at this many deviations.
-_SIGNIFICANT = 3
-_LEVELS = np.linspace(0, 1, 201)
+# Units over the noise on a count, from which a histogram is sharp.
+_AMPLE_SIGNAL = 150
+_LEVELS = (np.arange(400) + 0.5) / 400
 # The skewness from which a column counts as an amount with a heavy tail.
 _HEAVY_TAIL = 1.1
 # Clipped training says little of rarer values, so inputs stop this many spreads from their mean.
@@ -41,14 +42,15 @@ class Marginal:
         return cls(knots, (counts - cut).clip(0) / total, min(4 * deviation / total, 0.25))
 
     def quantiles(self, levels: Floats) -> Floats:
-        edges = np.concatenate([self.knots[:1], (self.knots[1:] + self.knots[:-1]) / 2, self.knots[-1:]])
-        below = np.concatenate([[0], np.cumsum(self.shares + 1e-9)])
+        """Each share is spread around its knot, but not far into a gap much wider than the other side's."""
+        gaps = np.diff(self.knots, prepend=self.knots[0], append=self.knots[-1])
+        sides = np.column_stack([gaps[:-1], gaps[1:]])
+        edges = (self.knots[:, None] + np.minimum(sides, 3 * sides[:, ::-1]) * [-0.5, 0.5]).ravel()
+        below = np.repeat(np.cumsum(np.append(0, self.shares + 1e-9)), 2)[1:-1]
         return np.interp(levels.clip(self.trim, 1 - self.trim), below, edges)
 
     def mean(self) -> float:
-        """Over the knots that stand out from the noise."""
-        shares = self.shares * (self.shares >= min(self.trim * _SIGNIFICANT / 4, self.shares.max()))
-        return float(shares @ self.knots / shares.sum())
+        return float(self.quantiles(_LEVELS).mean())
 
     def spread(self) -> float:
         widest = self.knots[-1] - self.knots[0]
@@ -67,31 +69,41 @@ class Survey:
 
 def take_survey(asker: Asker) -> Survey:
     """Two histograms of each column. The second has its knots where the first found the data."""
-    job, task = asker.job, asker.job.task
-    blocks = short = None
-    if job.data.entity is None:
-        blocks, short, scored_share = _cut_series(asker)
-    knots = priors = np.array([_prior_knots(*bounds) for bounds in _bounds(job)])
-    for _ in range(2):
-        query = q.Marginals(
-            share=MARGINALS_SHARE, blocks=short, input_knots=knots[:-1], target_knots=knots[-1]
-        )
-        sums, deviation = asker.ask(query)
-        counts = {name: total / query.weight for name, total in sums.items()}
-        deviation /= query.weight
-        histograms = [*counts["inputs"], counts["target"], counts["lengths"]]
-        totals, precisions = np.array([(each.sum(), 1 / len(each)) for each in histograms]).T
-        n_units = max(float(np.average(totals, weights=precisions)), 1.0)
-        target_knots = np.arange(float(task.n_targets)) if task.kind == "classify" else knots[-1]
-        *inputs, target, lengths = (
-            Marginal.from_counts(places, each, n_units, deviation)
-            for places, each in zip([*knots[:-1], target_knots, q.LOG_LENGTH_KNOTS], histograms, strict=True)
-        )
-        knots = np.array(list(map(_zoomed, [*inputs, target], priors)))
-    persistence = _persistence(inputs, counts["crossings"] / q.CROSSING_WEIGHT / n_units)
+    blocks, short = (None, None) if asker.job.data.entity is not None else _cut_series(asker)
+    priors = np.array([_prior_knots(*bounds, _KNOTS) for bounds in _bounds(asker.job)])
+    first, signal = _look(asker, short, priors, MARGINALS_SHARE)
+    # Where data is scarce the baseline is the likely result, so its mean and scaling get more of the budget.
+    boost = float(np.clip(_AMPLE_SIGNAL / signal, 1, 3))
+    n_knots = int(np.clip(signal * boost / 6, 7, _KNOTS)) | 1
+    knots = [
+        _zoomed(each, prior, n_knots)
+        for each, prior in zip([*first.inputs, first.target], priors, strict=True)
+    ]
+    survey = _look(asker, short, np.array(knots), MARGINALS_SHARE * boost**2)[0]
     if blocks is None or short is None:
-        return Survey(None, n_units, math.exp(lengths.mean()), inputs, persistence, target)
-    return Survey(blocks, n_units * short.span / blocks.span, scored_share, inputs, persistence, target)
+        return survey
+    n_units = survey.n_units * short.span / blocks.span
+    return replace(
+        survey, blocks=blocks, n_units=n_units, n_rows=_scored_rows(asker.job.task, blocks.washout)
+    )
+
+
+def _look(asker: Asker, blocks: q.Blocks | None, knots: Floats, share: float) -> tuple[Survey, float]:
+    """One set of histograms, and the number of units over the noise on a count."""
+    query = q.Marginals(share=share, blocks=blocks, input_knots=knots[:-1], target_knots=knots[-1])
+    sums, deviation = asker.ask(query)
+    counts, deviation = {name: total / query.weight for name, total in sums.items()}, deviation / query.weight
+    histograms = [*counts["inputs"], counts["target"], counts["lengths"]]
+    totals, precisions = np.array([(each.sum(), 1 / len(each)) for each in histograms]).T
+    n_units = max(float(np.average(totals, weights=precisions)), 1.0)
+    task = asker.job.task
+    target_knots = np.arange(float(task.n_targets)) if task.kind == "classify" else knots[-1]
+    *inputs, target, lengths = (
+        Marginal.from_counts(places, each, n_units, deviation)
+        for places, each in zip([*knots[:-1], target_knots, q.LOG_LENGTH_KNOTS], histograms, strict=True)
+    )
+    persistence = _persistence(inputs, counts["crossings"] / q.CROSSING_WEIGHT / n_units)
+    return Survey(blocks, n_units, math.exp(lengths.mean()), inputs, persistence, target), n_units / deviation
 
 
 def choose_scaling(survey: Survey, job: Job) -> Scaling:
@@ -121,8 +133,8 @@ def choose_scaling(survey: Survey, job: Job) -> Scaling:
     )
 
 
-def _cut_series(asker: Asker) -> tuple[q.Blocks, q.Blocks, float]:
-    """Blocks to learn from, shorter and so more plentiful ones to survey, and the rows that one scores."""
+def _cut_series(asker: Asker) -> tuple[q.Blocks, q.Blocks]:
+    """Blocks to learn from, and shorter and so more plentiful ones to survey."""
     task, gap = asker.job.task, 1.0
     if asker.job.data.time is not None:
         sums, deviation = asker.ask(q.Spacing(share=SPACING_SHARE))
@@ -138,9 +150,12 @@ def _cut_series(asker: Asker) -> tuple[q.Blocks, q.Blocks, float]:
 
     of_volatility = task.predict == "volatility"
     washout = (_VOLATILITY_WASHOUT if of_volatility else _WASHOUT) if task.washout is None else task.washout
-    scored = max(_SCORED_ROWS, washout, task.horizon)
-    short = blocks(washout // 2, 8) if of_volatility else blocks(int(task.kind == "forecast"), 4)
-    return blocks(washout, scored), short, scored
+    short = blocks(washout, 8) if of_volatility else blocks(int(task.kind == "forecast"), 2)
+    return blocks(washout, _scored_rows(task, washout)), short
+
+
+def _scored_rows(task: TaskSettings, washout: int) -> int:
+    return min(max(_SCORED_ROWS, washout, task.horizon), q.MAX_UNIT_ROWS)
 
 
 def _bounds(job: Job) -> list[tuple[float, float]]:
@@ -161,7 +176,7 @@ def _bounds(job: Job) -> list[tuple[float, float]]:
     return [(log_width - 14, log_width), *[(-4.0, 4.0)] * (n_own - 1), *others, (-4, 4)]
 
 
-def _prior_knots(low: float, high: float, count: int = _KNOTS) -> Floats:
+def _prior_knots(low: float, high: float, count: int) -> Floats:
     """Half evenly spaced and half crowding towards zero, where amounts and changes tend to lie."""
     knee = 1e-4 * (high - low)
     bent = np.linspace(math.asinh(low / knee), math.asinh(high / knee), 1001)
@@ -171,16 +186,18 @@ def _prior_knots(low: float, high: float, count: int = _KNOTS) -> Floats:
     return np.interp(np.linspace(0, 2, count), places, np.maximum.accumulate(values))
 
 
-def _zoomed(marginal: Marginal, prior: Floats) -> Floats:
+def _zoomed(marginal: Marginal, prior: Floats, count: int) -> Floats:
     """Most knots at the marginal's quantiles, and a few to catch what it missed."""
-    kept = prior[::4]
-    found = Marginal(marginal.knots, marginal.shares).quantiles(np.linspace(0.02, 0.98, _KNOTS - len(kept)))
+    kept = prior[np.linspace(0, len(prior) - 1, max(count // 4, 2)).astype(np.int64)]
+    found = replace(marginal, trim=0).quantiles(np.linspace(0.02, 0.98, count - len(kept)))
     return np.sort(np.concatenate([kept, found]))
 
 
 def _persistence(inputs: list[Marginal], crossing_rates: Floats) -> Floats:
     """Gaussian steps of correlation r cross their median at a rate of arccos(r) / π."""
-    above = np.array([each.shares[_KNOTS // 2 + 1 :].sum() + each.shares[_KNOTS // 2] / 2 for each in inputs])
+    shares = np.array([each.shares for each in inputs])
+    middle = shares.shape[1] // 2
+    above = shares[:, middle:].sum(axis=1) - shares[:, middle] / 2
     balance = np.maximum(4 * above * (1 - above), 0.2)
     correlations: Floats = np.cos(np.pi * (crossing_rates / balance).clip(0.1, 0.5))
     return correlations
