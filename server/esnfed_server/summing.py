@@ -21,16 +21,16 @@ def plain_sum(
 
     It adds in the ring too, so the total is the masked one to the last bit, in any order of arrival.
     """
-    total, answered = np.zeros(field.shape(n_values), np.uint32), []
+    sums, answered = np.zeros((field.limbs, n_values)), []
     for site, reply in link.exchange(sites, m.Ask, {"query": query}, m.Answered, array_bytes=8 * n_values):
         check_shape(site, reply.values.shape == (n_values,))
         try:
-            field.add_values(total, reply.values)
+            field.add_digits(sums, reply.values)
         except Refusal as error:
             raise SiteRefused(f"{site} cannot be counted: {error}.") from None
         answered.append(site)
     _require(answered, needed, sites)
-    return field.unmask(total, []), tuple(sorted(answered))
+    return field.read_digits(sums), tuple(sorted(answered))
 
 
 class MaskedSums:

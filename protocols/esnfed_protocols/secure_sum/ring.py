@@ -44,22 +44,30 @@ class Ring:
 
     def mask(self, values: Floats, masks: Sequence[Mask]) -> Limbs:
         masked = np.zeros(self.shape(len(values)), np.uint32)
-        self.add_values(masked, values, masks)
+        self._check_bound(values)
+        streams = _MaskStreams(masks)
+        for rows in _chunks(masked):
+            wide = np.zeros(masked[rows].shape, np.int64)
+            for limb, digit in self._digits(values[rows]):
+                wide[: len(digit), limb] = digit
+            streams.add_to(wide)
+            _carry(wide, masked[rows])
         return masked
 
-    def add_values(self, total: Limbs, values: Floats, masks: Sequence[Mask] = ()) -> None:
-        if not max(values.max(initial=0.0), -values.min(initial=0.0)) < self.bound:
-            raise Refusal(
-                f"its answer is outside ±{self.bound:.0e}, which a sum cannot hold. "
-                "Look for extreme values with `esnfed check` there"
-            )
-        streams = _MaskStreams(masks)
-        for rows in _chunks(total):
-            wide = np.zeros(total[rows].shape, np.int64)
-            self._spread(values[rows], wide)
-            wide += total[rows]
-            streams.add_to(wide)
-            _carry(wide, total[rows])
+    def add_digits(self, sums: Floats, values: Floats) -> None:
+        """Unmasked values need no carrying until the end: floats hold MAX_SITES digits' sum exactly."""
+        self._check_bound(values)
+        for rows in _chunks(sums.T):
+            for limb, digit in self._digits(values[rows]):
+                sums[limb, rows] += digit
+
+    def read_digits(self, sums: Floats) -> Floats:
+        values = np.empty(sums.shape[1])
+        for rows in _chunks(sums.T):
+            limbs = np.empty(sums.T[rows].shape, np.uint32)
+            _carry(sums.T[rows].astype(np.int64), limbs)
+            values[rows] = self._gather(limbs)
+        return values
 
     def unmask(self, total: Limbs, masks: Sequence[Mask]) -> Floats:
         """Apply the masks to `total` in place and read it."""
@@ -74,15 +82,22 @@ class Ring:
             raise EsnfedError("The masks did not cancel, so a site sent a wrong upload or share. Run again.")
         return values[:-1]
 
-    def _spread(self, values: Floats, wide: Integers) -> None:
-        """Write signed digits in base 2³². Every step is exact but the last, which rounds to the grid."""
+    def _check_bound(self, values: Floats) -> None:
+        if not max(values.max(initial=0.0), -values.min(initial=0.0)) < self.bound:
+            raise Refusal(
+                f"its answer is outside ±{self.bound:.0e}, which a sum cannot hold. "
+                "Look for extreme values with `esnfed check` there"
+            )
+
+    def _digits(self, values: Floats) -> Iterator[tuple[int, Floats]]:
+        """Signed digits in base 2³². Every step is exact but the last, which rounds to the grid."""
         rest = values * _LIMB ** (1 - self.words)
         for limb in range(self.limbs - 1, 0, -1):
             digit = np.trunc(rest)
-            wide[: len(values), limb] = digit
+            yield limb, digit
             rest -= digit
             rest *= _LIMB
-        wide[: len(values), 0] = np.rint(rest)
+        yield 0, np.rint(rest)
 
     def _gather(self, limbs: Limbs) -> Floats:
         # From the signed top limb down, a small negative number stays exact: −1·2³² + (2³² − 1) = −1.
@@ -116,7 +131,7 @@ class _MaskStreams:
             (np.add if sign > 0 else np.subtract)(flat, np.frombuffer(stream.update(zeros), "<u4"), out=flat)
 
 
-def _chunks(vector: Limbs) -> Iterator[slice]:
+def _chunks(vector: Limbs | Floats) -> Iterator[slice]:
     step = _CHUNK_LIMBS // vector.shape[1]
     return (slice(start, start + step) for start in range(0, len(vector), step))
 
