@@ -97,16 +97,21 @@ class Policy(Settings):
         for name in job.data.names:
             if self.columns is not None and self.file.columns.get(name, name) not in self.columns:
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")
+        for kind in job.strategy.unsummed_queries():
+            self._check_kind(kind, summed=False)
 
     def check_query(self, query: Query, n_rows: int) -> None:
-        key = "summed_queries" if query.summed else "unsummed_queries"
-        permitted = self.summed_queries if query.summed else self.unsummed_queries
-        if permitted is not None and query.kind not in permitted:
-            raise Refusal(
-                f"its policy does not permit {query.kind} queries. "
-                f'Choose another strategy, or ask its operator to add "{query.kind}" to {key}'
-            )
+        self._check_kind(query.kind, summed=query.summed)
         self.check_work(query.reservoirs(), n_rows)
+
+    def _check_kind(self, kind: str, *, summed: bool) -> None:
+        key = "summed_queries" if summed else "unsummed_queries"
+        permitted = self.summed_queries if summed else self.unsummed_queries
+        if permitted is not None and kind not in permitted:
+            raise Refusal(
+                f"its policy does not permit {kind} queries. "
+                f'Choose another strategy, or ask its operator to add "{kind}" to {key}'
+            )
 
     def check_work(self, reservoirs: list[Reservoir], n_rows: int) -> None:
         if (nodes := max((reservoir.size for reservoir in reservoirs), default=0)) > self.max_nodes:

@@ -42,6 +42,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "regress": {"size": 200, "leaking_rate": 1.0, "input_scaling": 0.02},
     "forecast": {"size": 100, "spectral_radius": 0.7, "leaking_rate": 1.0, "input_scaling": 0.1},
+    "short histories": {"size": 100, "spectral_radius": 0.6, "leaking_rate": 1.0, "input_scaling": 0.3},
 }
 _LONGEST_WARM_UP = 200
 
@@ -105,7 +106,8 @@ def _tune(
     asker: Asker, survey: Survey, scaling: Scaling, progress: Callable[[str], None]
 ) -> tuple[ReservoirSettings, list[dict[str, Any]]]:
     task = asker.job.task
-    options = asker.job.reservoir.candidates(_DEFAULTS[task.kind])
+    kind = "short histories" if survey.is_short and task.kind != "classify" else task.kind
+    options = asker.job.reservoir.candidates(_DEFAULTS[kind])
     share = TUNING_SHARE / len(options)
     # A Gram alone resolves fewer directions than it does with gradients.
     n_directions = affordable_directions(task, survey, asker.deviation(share)) // 2

@@ -24,6 +24,8 @@ _LEAST_EXAMPLES = 3000
 _MOST_SYNTHETIC_ROWS = 200_000
 # Variances below these, as a share of the largest and outright, are rounding.
 _FAINTEST_SHARE, _FAINTEST = 1e-11, 1e-14
+# In short histories, faint directions tell a row's position, and fail on later ones.
+_FAINTEST_SHARE_IF_SHORT = 1e-4
 # Synthetic histories that move more than real ones cost little. Ones that move less hide directions.
 _MOST_PERSISTENCE_TO_CLASSIFY = 0.6
 
@@ -59,7 +61,8 @@ def find_subspace(
     covariance = states.T @ states / len(states)
     variances, directions = np.linalg.eigh(covariance)
     fades = task.kind == "classify"
-    distinct = int((variances > max(_FAINTEST_SHARE * variances[-1], _FAINTEST)).sum())
+    faintest = _FAINTEST_SHARE_IF_SHORT if survey.is_short and not fades else _FAINTEST_SHARE
+    distinct = int((variances > max(faintest * variances[-1], _FAINTEST)).sum())
     ranks = np.arange(1, min(n_directions * (1 + fades), _MOST_DIRECTIONS, distinct) + 1)
     ridge = fades * (ranks / n_directions) ** 1.5
     components = directions[:, -ranks] / np.sqrt(variances[-ranks] * (1 + ridge))
@@ -88,7 +91,7 @@ def _synthetic_states(task: TaskSettings, survey: Survey, scaling: Scaling, rese
         n_histories, length = wanted, max(min(round(survey.n_rows), _MOST_SYNTHETIC_ROWS // wanted), 1)
         kept = np.minimum(kept, _MOST_PERSISTENCE_TO_CLASSIFY)
     else:
-        scored = min(round(survey.n_rows), 500) if survey.blocks is None else 500
+        scored = 500 if survey.blocks else min(round(survey.n_rows), 500)
         skipped = 100 if survey.blocks else scored // 9 if task.washout is None else min(task.washout, 100)
         n_histories, length = math.ceil(wanted / scored), skipped + scored
     # The seed is public, like all that is made from it.

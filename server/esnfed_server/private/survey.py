@@ -17,6 +17,7 @@ from esnfed_server.private.asking import MARGINALS_SHARE, SPACING_SHARE, Asker
 _KNOTS = 21
 _WASHOUT, _VOLATILITY_WASHOUT = 25, 60
 _SCORED_ROWS = 35
+_SHORT_HISTORY = 50
 # Units over the noise on a count, from which a histogram is sharp.
 _AMPLE_SIGNAL = 150
 _LEVELS = (np.arange(400) + 0.5) / 400
@@ -65,6 +66,11 @@ class Survey:
     inputs: list[Marginal]
     persistence: Floats  # each input's correlation with its previous value
     target: Marginal  # to classify, its knots are the classes' numbers
+
+    @property
+    def is_short(self) -> bool:
+        """Whether histories end before a reservoir has forgotten its start."""
+        return self.blocks is None and self.n_rows < _SHORT_HISTORY
 
 
 def take_survey(asker: Asker) -> Survey:

@@ -1,0 +1,250 @@
+"""Real sites in a private job: the noise that they add, the ledger that they keep, and what they refuse."""
+
+import json
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+from typer.testing import CliRunner
+
+from esnfed_cli.main import app
+from esnfed_client.ledger import LEDGER_FILE, Ledger
+from esnfed_client.policy import Policy
+from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.scaling import Scaling
+from esnfed_protocols.privacy import rho_of
+from esnfed_protocols.queries import private as q
+from esnfed_protocols.queries.base import Features
+from esnfed_server.training import train
+from support.fallible_sites import MOMENTS, Consortium, make_job
+from support.private import private_job, table_for
+
+QUICK = {"timeout": 0.05, "wait": 0.05, "min_sites": 3}
+JOB = private_job(entities=True, federation=QUICK)
+
+
+def consortium_of(folder, n_sites=3, job=JOB, **policy):
+    consortium = Consortium(folder, n_sites, Policy(**policy))
+    for seed, name in enumerate(consortium.names):
+        consortium.replace(name, table_for(job, 200, seed))
+    return consortium
+
+
+def blank_gram(share=1.0, activation="tanh", **terms):
+    """Some 45,000 values whose true total is zero, but for a few of no account."""
+    scaling = Scaling(np.zeros(2), np.ones(2), np.zeros(1), np.ones(1))
+    features = Features.of(ReservoirSettings(size=3, activation=activation).build(2), scaling)
+    projection = np.zeros((6, terms.pop("width", 300)))
+    return q.NoisyGram(
+        share=share, features=features, projection=projection, clip=1e9, probe=0, target_weight=1, **terms
+    )
+
+
+def small(share, **terms):
+    return blank_gram(share, width=1, **terms)
+
+
+def assert_variance(noise, times_promised, share=1.0):
+    """Within 4%, which is six standard errors."""
+    promised = 2 / (2 * share * rho_of(1, 1e-5))
+    assert noise.var() / promised == pytest.approx(times_promised, rel=0.042)
+    assert stats.normaltest(noise).pvalue > 1e-9
+
+
+@pytest.mark.parametrize(("n_sites", "lost"), [(6, ""), (6, "f"), (6, "ef"), (3, "")])
+def test_the_total_has_the_promised_variance_down_to_the_threshold(tmp_path, n_sites, lost):
+    consortium = consortium_of(tmp_path, n_sites)
+    consortium.lose(lost, at="upload")
+    total = consortium.sum_once(JOB, blank_gram(0.5))["total"]
+    assert_variance(total, (n_sites - len(lost)) / (2 * n_sites / 3), share=0.5)
+
+
+def test_below_the_threshold_no_total_can_be_read(tmp_path):
+    consortium = consortium_of(tmp_path, 6)
+    consortium.lose("def", at="upload")
+    with pytest.raises(EsnfedError, match="past the job's ε"):
+        consortium.sum_once(JOB, small(1))
+    assert not consortium.replies("unmasked")
+
+
+def test_without_masks_each_site_adds_all_the_noise(tmp_path):
+    consortium = consortium_of(tmp_path, allow_unmasked=True)
+    job = private_job(entities=True, federation=QUICK, privacy={"secure_aggregation": False})
+    consortium.sum_once(job, blank_gram())
+    for _, answer in consortium.replies("answered"):
+        assert_variance(answer.values, 1)
+    assert len(consortium.replies("answered")) == 3
+
+
+def test_two_runs_never_share_noise(tmp_path):
+    first, second = (consortium_of(tmp_path / name).sum_once(JOB, blank_gram())["total"] for name in "12")
+    assert stats.pearsonr(first, second).pvalue > 1e-9
+    assert (first == second).mean() < 1e-3
+
+
+def test_a_run_goes_on_when_a_site_leaves_and_asks_nothing_twice(tmp_path):
+    consortium = consortium_of(tmp_path, 6)
+    with consortium.federation(JOB) as federation:
+        federation.sum(small(0.3))
+        consortium.lose("f", at="upload")
+        federation.sum(small(0.3))
+        federation.sum(small(0.4))
+        assert federation.sites == tuple("abcde")
+
+
+def test_a_run_cannot_exceed_its_epsilon_even_by_restarting(tmp_path):
+    consortium = consortium_of(tmp_path)
+    consortium.sum_once(JOB, small(0.6))
+    consortium.restart(*consortium.names)
+    consortium.sum_once(JOB, small(0.4))
+    uploads = len(consortium.replies("uploaded"))
+    with pytest.raises(EsnfedError, match="past the job's ε of 1"):
+        consortium.sum_once(JOB, small(1e-6))
+    assert len(consortium.replies("uploaded")) == uploads
+
+
+def test_held_out_units_have_a_budget_of_their_own_only_within_one_cut(tmp_path):
+    job = private_job(federation=QUICK)
+    with consortium_of(tmp_path, job=job).federation(job) as federation:
+        federation.sum(small(0.9, blocks=q.Blocks(span=5, washout=0)))
+        federation.sum(small(0.9, blocks=q.Blocks(span=5, washout=0), held_out=True))
+        with pytest.raises(EsnfedError, match="past the job's ε"):
+            federation.sum(small(0.2, blocks=q.Blocks(span=6, washout=0), held_out=True))
+
+
+def test_rows_held_out_of_units_that_also_train_share_the_budget(tmp_path):
+    job = private_job(entities=True, flagged=True, federation=QUICK)
+    with consortium_of(tmp_path, job=job).federation(job) as federation:
+        federation.sum(small(0.9))
+        with pytest.raises(EsnfedError, match="past the job's ε"):
+            federation.sum(small(0.2, held_out=True))
+
+
+def test_an_exhausted_budget_refuses_the_job_at_its_opening(tmp_path):
+    consortium = consortium_of(tmp_path, total_epsilon=1.5)
+    for run in ("first", "second"):
+        with consortium.federation(JOB, run) as federation:
+            federation.sum(small(0.01))
+    consortium.restart(*consortium.names)
+    with (
+        pytest.raises(EsnfedError, match=r"budget has room for ε = 0\.289"),
+        consortium.federation(JOB, "third"),
+    ):
+        pass
+    # An old run's name with another job is a new run.
+    with pytest.raises(EsnfedError, match="budget has room"), consortium.federation(private_job(), "first"):
+        pass
+
+
+def test_the_charge_is_on_the_disk_before_the_answer_leaves(tmp_path):
+    consortium, seen = consortium_of(tmp_path), []
+
+    def look(name, request, reply):
+        if request.kind == "upload":
+            seen.append(Ledger(tmp_path / name, 10, 1e-5).charges()[0].share_used)
+        return reply
+
+    consortium.tamper = look
+    consortium.sum_once(JOB, small(0.25))
+    assert seen == [0.25] * 3
+
+
+def test_a_site_that_cannot_write_its_ledger_sends_nothing(tmp_path):
+    consortium = consortium_of(tmp_path)
+    (tmp_path / "a" / "ledger.lock").mkdir(parents=True)
+    with pytest.raises(EsnfedError, match="a refused"):
+        consortium.sum_once(JOB, small(0.25))
+    assert "a" not in dict(consortium.replies("uploaded"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: "", "damaged"),
+        (lambda text: text[: len(text) // 2], "damaged"),
+        (lambda text: text.replace('"rho": 0.0', '"rho": 0.00'), "damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"charges": []}), "damaged"),
+        (lambda text: "[]", "damaged"),
+        (lambda text: json.dumps({"version": 2}), "newer format"),
+    ],
+)
+def test_a_damaged_ledger_refuses_the_job(tmp_path, damage, words):
+    consortium = consortium_of(tmp_path)
+    consortium.sum_once(JOB, small(0.1))
+    path = tmp_path / "b" / LEDGER_FILE
+    path.write_text(damaged := damage(path.read_text()))
+    with pytest.raises(EsnfedError, match=f"b refused.*{words}"), consortium.federation(JOB, "next"):
+        pass
+    assert path.read_text() == damaged
+
+
+def test_jobs_in_separate_processes_cannot_overspend(tmp_path):
+    ledger = Ledger(tmp_path, 3, 1e-5)
+    with ProcessPoolExecutor(3, get_context("spawn")) as pool:
+        tries = [pool.submit(ledger.charge, f"run{at}", b"", JOB.privacy, "whole", 0, 1) for at in range(30)]
+        refusals = [each.exception() for each in tries if each.exception()]
+    assert all(isinstance(each, Refusal) for each in refusals)
+    assert len(ledger.charges()) == 30 - len(refusals) == int(rho_of(3, 1e-5) / rho_of(1, 1e-5))
+
+
+def test_only_private_queries_are_answered_and_only_in_private_jobs(tmp_path):
+    consortium = consortium_of(tmp_path)
+    with pytest.raises(EsnfedError, match="with epsilon has no moments"):
+        consortium.sum_once(JOB, MOMENTS)
+    with pytest.raises(EsnfedError, match="without epsilon has no private"):
+        Consortium(tmp_path / "plain").sum_once(make_job(), small(1))
+    with pytest.raises(EsnfedError, match="tanh or sigmoid"):
+        consortium.sum_once(JOB, small(0.1, activation="relu"))
+    assert not consortium.replies("uploaded")
+
+
+@pytest.mark.parametrize("privacy", [{"epsilon": None}, {"epsilon": 1.1}, {"delta": 1e-3}])
+def test_a_policy_can_demand_privacy(tmp_path, privacy):
+    consortium = consortium_of(tmp_path, require_epsilon=1)
+    with pytest.raises(EsnfedError, match="requires differential privacy"):
+        consortium.sum_once(private_job(entities=True, privacy=privacy), small(1))
+    assert consortium.sum_once(JOB, small(1))["total"].any()
+
+
+def test_all_that_a_site_says_but_its_noisy_sums_is_the_same_whatever_its_data(tmp_path):
+    """Under the default policy, whose row minimums and repeat guard would refuse a plain run."""
+    job = private_job(entities=True, epsilon=0.01, federation=QUICK)
+    consortium = consortium_of(tmp_path, job=job, max_operations=1e4)
+    usual = consortium.tables["a"]
+    tables = [
+        usual,
+        usual[1:],
+        usual[:1],
+        usual.with_columns(a=pl.lit("n/a?")),
+        usual.with_columns(y=np.nan),
+        pl.concat([usual, usual[:3].with_columns(b=1e300)]),
+    ]
+    tags = set()
+    for at, table in enumerate(tables):
+        consortium.replace("a", table)
+        consortium.recording.clear()
+        train(job, consortium, consortium.roster, tmp_path / "out", run_id=f"run{at}")
+        assert not consortium.replies("refused")
+        assert len(consortium.replies("done")) == 6
+        tags.add(dict(consortium.replies("opened"))["a"].data_tag)
+    assert len(tags) == 1
+
+
+def test_the_command_shows_what_is_spent_and_left(tmp_path):
+    consortium = consortium_of(tmp_path)
+    (tmp_path / "a").mkdir(exist_ok=True)
+    (tmp_path / "a" / "policy.toml").write_text("total_epsilon = 3")
+
+    def shown():
+        return CliRunner().invoke(app, ["budget", str(tmp_path / "a")])
+
+    assert "Spent: ε = 0 of 3" in shown().output
+    consortium.sum_once(JOB, small(0.1))
+    assert "Spent: ε = 1 of 3" in shown().output
+    assert "one run of ε = 2.76" in shown().output
+    (tmp_path / "a" / LEDGER_FILE).write_text("{")
+    assert "damaged" in str(shown().exception)
