@@ -115,7 +115,7 @@ services:
     entrypoint:
       - sh
       - -c
-      - pip install --user --no-cache-dir --no-warn-script-location 'esnfed-flower[llm]'
+      - pip install --quiet --user --no-cache-dir --no-warn-script-location 'esnfed-flower[llm]'
         && python -m esnfed_simulations.containers fetch
     environment: [TMPDIR=/llm, HF_TOKEN, HF_ENDPOINT, HF_HUB_DISABLE_XET, PIP_EXTRA_INDEX_URL]
     volumes: [llm:/llm, *job]

@@ -2,8 +2,9 @@
 # The base can be any Debian-like image with Python 3.11 or later.
 ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE}
+ENTRYPOINT ["esnfed"]
 
-# What is installed under /llm adds to the image's packages. A container's kit is its one writable volume.
+# What is installed under /llm adds to the image's packages. Caches go in the kit, because the root is read-only.
 ENV PATH=/opt/esnfed/bin:$PATH \
     HOME=/tmp \
     PYTHONUNBUFFERED=1 \
@@ -33,4 +34,3 @@ RUN uv pip install --quiet --no-cache --compile-bytecode --python /opt/esnfed --
     && chown -R esnfed: /kit
 
 USER 10001:10001
-ENTRYPOINT ["esnfed"]

@@ -13,7 +13,9 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
 from esnfed_deploy.provision import create_trial
 from esnfed_protocols.job import Job
+from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_server.kit import HubKit
+from esnfed_server.language_model import STAND_IN
 from esnfed_simulations.demo import banks
 
 JOB, KITS, DEMO = Path("/job.toml"), Path("/kits"), Path("/demo")
@@ -52,7 +54,7 @@ def fetch(job: Job) -> None:
     """Download the job's language model for a hub that cannot go online."""
     from esnfed_server.language_model.pretrained import folder_of
 
-    if job.strategy.name == "fedresprompt":
+    if isinstance(job.strategy, FedResPrompt) and job.strategy.model != STAND_IN:
         print(f"The language model is in {folder_of(job.strategy.model)}")
 
 

@@ -1,6 +1,7 @@
 """What Ray would start with. No test here starts it."""
 
 import os
+import socket
 
 import pytest
 
@@ -35,6 +36,15 @@ def test_only_a_cluster_elsewhere_may_dial_the_driver(environment, tmp_path, add
     prepare_environment(address, tmp_path)
     assert environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == reachable
     assert "RAY_AUTH_TOKEN" not in environment
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(launcher, "spawn", None)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(EsnfedError, match="No Ray cluster answers at"):
+            simulate(NARMA_JOB, narma_frame(900), sites=3, engine="flower")
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
@@ -37,8 +39,9 @@ class Order(BaseModel):
 def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[[str], None]) -> None:
     if find_spec("ray") is None:
         raise EsnfedError("The flower engine needs Ray. Install it: pip install 'esnfed-flower[simulation]'.")
+    _refuse_absent_cluster(os.environ.get("RAY_ADDRESS", ""))
     progress(f"Starting Flower's simulation engine with {len(sites)} sites")
-    files = [SiteFiles(**vars(site) | {"data": site.data_file(job)}) for site in sites]
+    files = [SiteFiles(name=s.name, data=s.data_file(job), policy=s.policy, folder=s.folder) for s in sites]
     order = Order(job=job, sites=files, out=out)
     # Ray keeps sockets in this folder, and a socket's path must be short.
     with TemporaryDirectory(prefix="esnfed-", dir="/tmp", ignore_cleanup_errors=True) as name:
@@ -46,6 +49,18 @@ def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[
         (home / ORDER_FILE).write_text(order.model_dump_json(), encoding="utf-8")
         if (status := _follow_driver(home, progress)) != 0:
             raise EsnfedError(_failure(home, status))
+
+
+def _refuse_absent_cluster(address: str) -> None:
+    """Ray would keep trying for many minutes."""
+    if address not in ("", "local", "auto"):
+        try:
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()
+        except (OSError, ValueError):
+            raise EsnfedError(
+                f"No Ray cluster answers at {address}. Set RAY_ADDRESS to its head's HOST:PORT, or unset it."
+            ) from None
 
 
 def _follow_driver(home: Path, progress: Callable[[str], None]) -> int:
