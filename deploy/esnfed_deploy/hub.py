@@ -112,7 +112,8 @@ async def _serve(
             await duties
     finally:
         # Requests that are cut off by the shutdown are not worth a traceback each.
-        logging.getLogger("uvicorn.error").disabled = True
+        for source in ("uvicorn.error", "py.warnings", "flwr"):
+            logging.getLogger(source).disabled = True
 
 
 async def _start_http(app: ASGIApp, listener: socket.socket, **tls: Any) -> uvicorn.Server:

@@ -18,6 +18,7 @@ from flwr.app import Context, RecordDict
 from esnfed_client.app import app, open_site
 from esnfed_client.kit import SiteKit
 from esnfed_core.errors import EsnfedError
+from esnfed_core.reservoir import warm_up
 from esnfed_deploy.adapter.fleet import MESSAGE_LOST, Fleet
 from esnfed_deploy.logs import start_logging
 from esnfed_deploy.pulse import BEAT_SECONDS
@@ -67,15 +68,15 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
         try:
             _log_in(fleet, kit)
             threading.Thread(target=_keep_beating, args=(fleet, kit, over), daemon=True).start()
+            warm_up()  # now, while no run is waiting for the kernel
             _answer_until_rested(fleet, kit, config, 60 * policy.idle_minutes)
-        except BaseException:
-            kit.pulse_file.unlink(missing_ok=True)
-            raise
+            # It stays logged in, so a message that comes meanwhile waits for it.
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         finally:
             over.set()
+            kit.pulse_file.unlink(missing_ok=True)
             with suppress(httpx.HTTPError):
                 fleet.log_out()
-    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _context(config: Mapping[str, str], fleet: Fleet, run_id: int) -> Context:
