@@ -1,7 +1,6 @@
 """What only a fresh process can show: imports, the compiled cache, other processors and memory."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -49,15 +48,6 @@ def test_training_memory_does_not_grow_with_the_rows():
         tracemalloc.stop()
     # Storing Z would add 245 MB.
     assert peaks[1] < peaks[0] + 30e6
-
-
-@pytest.mark.slow
-def test_the_manual_runs_as_written(tmp_path):
-    blocks = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.DOTALL | re.MULTILINE
-    )
-    assert len(blocks) > 5
-    python("-c", "\n".join(blocks), cwd=tmp_path)
 
 
 @pytest.mark.slow

@@ -7,9 +7,10 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from esnfed_core.settings import nearest_advice
 from esnfed_protocols.strategy.base import StrategySettings
+from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_protocols.strategy.readouts import READOUT_STRATEGIES, Ridge
 
-STRATEGIES = {kind.model_fields["name"].default: kind for kind in READOUT_STRATEGIES}
+STRATEGIES = {kind.model_fields["name"].default: kind for kind in (*READOUT_STRATEGIES, FedResPrompt)}
 
 
 def _by_name(table: Any) -> Any:
