@@ -2,7 +2,7 @@
 
     python benchmarks/privacy.py [targets] [time]
 
-esnfed gets every advantage: exact standardisation, and the best of a grid of settings on the test set.
+esnfed is given exact standardisation, and the best of a grid of settings on the test set.
 """
 
 import itertools
@@ -20,8 +20,13 @@ from esnfed_core.monitoring import evaluate
 from esnfed_simulations.experiments.output import markdown
 from esnfed_simulations.experiments.privacy import credit, narma, ted
 
-DRAWS = 6
+DRAWS = 8
 DELTA = 1e-5
+# By default a plain run searches several reservoirs and a private one does not, so both are timed.
+JOBS = {
+    "default": {},
+    "one of 200 nodes": {"reservoir": {"size": 200, "leaking_rate": 0.8, "input_scaling": 0.3}},
+}
 
 
 def peer_states(inputs, input_scaling, leaking_rate):
@@ -39,7 +44,7 @@ def peer_best(states, targets, training, n_sites, score):
     rng, means = np.random.default_rng(0), []
     shares = np.array_split(np.flatnonzero(training), n_sites)
     typical = np.median(np.linalg.norm(states, axis=1))
-    for clip_state, clip_target in itertools.product((0.5 * typical, typical), (1, 3)):
+    for clip_state, clip_target in itertools.product((0.5 * typical, typical), (1, 2, 3)):
         config = privacy.PrivacyConfig(1.0, DELTA, clip_state, clip_target)
         totals = []
         for _ in range(3):
@@ -47,7 +52,7 @@ def peer_best(states, targets, training, n_sites, score):
                 privacy.dp_statistics(states[rows], targets[rows, None], config, rng) for rows in shares
             ]
             totals.append([sum(parts) for parts in zip(*releases, strict=True)])
-        for ridge in clip_state**2 * np.logspace(1.5, 4, 6):
+        for ridge in clip_state**2 * np.logspace(1.5, 4, 11):
             fits = [np.linalg.solve(gram + ridge * np.eye(len(gram)), cross) for gram, cross in totals]
             means.append(np.mean([score(states[~training] @ weights[:, 0]) for weights in fits]))
     return means
@@ -109,18 +114,20 @@ def targets():
     return pl.DataFrame(rows, ["Task", "Measure", "No privacy", "esnfed", "Ours"], orient="row")
 
 
-def seconds(case, epsilon):
+def seconds(case, epsilon, tables):
     began = time.perf_counter()
-    case.train(epsilon)
+    case.train(epsilon, **tables)
     return time.perf_counter() - began
 
 
 def times():
     rows = []
-    for case in (credit(), narma(), ted()):
-        plain, private = np.min([(seconds(case, None), seconds(case, 1)) for _ in range(3)], axis=0)
-        rows.append((case.name, round(plain, 2), round(private, 2), round(private / plain, 2)))
-    return pl.DataFrame(rows, ["Task", "Plain, s", "Private, s", "Ratio"], orient="row")
+    for case, (name, tables) in itertools.product((credit(), narma(), ted()), JOBS.items()):
+        plain, private = np.min(
+            [[seconds(case, epsilon, tables) for epsilon in (None, 1)] for _ in "12"], axis=0
+        )
+        rows.append((case.name, name, round(plain, 2), round(private, 2), round(private / plain, 2)))
+    return pl.DataFrame(rows, ["Task", "Reservoir", "Plain, s", "Private, s", "Ratio"], orient="row")
 
 
 if __name__ == "__main__":

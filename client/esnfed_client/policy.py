@@ -34,6 +34,7 @@ class Policy(Settings):
     allow_cohort_changes: bool = False
 
     require_epsilon: Epsilon | None = None  # only private jobs, of at most this ε at total_delta
+    require_entity: str | None = None  # the column of the site's file that names a private job's units
     total_epsilon: Epsilon = 10  # of all private runs together
     total_delta: Delta = 1e-5
 
@@ -92,6 +93,9 @@ class Policy(Settings):
                 f"its policy requires differential privacy with ε at most {self.require_epsilon:g} at "
                 f"δ = {self.total_delta:g}. Set privacy.epsilon, privacy.delta and privacy.ranges to suit"
             )
+        entity = job.data.entity and self.file.columns.get(job.data.entity, job.data.entity)
+        if job.privacy.epsilon is not None and self.require_entity not in (None, entity):
+            raise Refusal("its policy's require_entity names another unit of privacy. Set data.entity to it")
         if self.columns is not None and job.data.wide and self.file.wide is None:
             raise Refusal("a wide job reads every column, and its policy's columns permit only some")
         for name in job.data.names:

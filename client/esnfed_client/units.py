@@ -16,12 +16,17 @@ from esnfed_core.errors import Refusal
 from esnfed_core.examples import Examples, positions
 from esnfed_core.folds import draw_lots
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.reservoir.weights import ACTIVATIONS
 from esnfed_core.tables import Panel
 from esnfed_core.tables.ordering import carry_forward
 from esnfed_protocols.job import Job
-from esnfed_protocols.privacy.settings import BOUNDED_ACTIVATIONS
-from esnfed_protocols.queries.private import LARGEST, MAX_UNIT_ROWS, Blocks, Projected, parts_are_disjoint
+from esnfed_protocols.queries.private import (
+    LARGEST,
+    MAX_UNIT_ROWS,
+    Blocks,
+    Projected,
+    check_bounded,
+    parts_are_disjoint,
+)
 
 _CHUNK_VALUES = 1 << 21
 _STEPS_TO_REST = 300
@@ -61,7 +66,7 @@ def clock(panel: Panel) -> Integers:
 def cut_into_units(panel: Panel, job: Job, blocks: Blocks | None, held_out: bool) -> Examples:
     """One part's examples, with each unit as an entity: clipped to the ranges, and its gaps filled."""
     task = job.task
-    if (blocks is None) == (job.data.entity is None):
+    if (blocks is None) == (panel.entities is None):
         raise Refusal("a single series is cut into blocks, and entities are not")
     if blocks is not None:
         panel, task = _as_blocks(panel, blocks.span), task.model_copy(update={"washout": blocks.washout})
@@ -82,7 +87,7 @@ def cut_into_units(panel: Panel, job: Job, blocks: Blocks | None, held_out: bool
 def project(examples: Examples, query: Projected, job: Job) -> Iterator[Chunk]:
     """F and Y, a few megabytes at a time."""
     reservoir, scaling = query.features.reservoir, query.features.scaling(job)
-    _check_bounded(reservoir, len(scaling.center))
+    check_bounded(reservoir, len(scaling.center))
     # Blocks are short. From rest rather than from zero, a block's states soon match the whole series'.
     rest = None if query.blocks is None else _resting_state(reservoir)
     for some in _split(examples, _CHUNK_VALUES // query.projection.shape[1]):
@@ -133,19 +138,6 @@ def _split(examples: Examples, n_rows: int) -> Iterator[Examples]:
         rows = slice(offsets[first], offsets[last])
         targets = examples.targets[first:last] if examples.per_entity else examples.targets[rows]
         yield Examples(examples.task, examples.inputs[rows], offsets[first : last + 1] - rows.start, targets)
-
-
-def _check_bounded(reservoir: Reservoir, n_inputs: int) -> None:
-    """Whether states could overflow must not depend on the data."""
-    arrays = reservoir.to_arrays()
-    bounded = np.isin(arrays["activations"], [ACTIVATIONS.index(name) for name in BOUNDED_ACTIVATIONS]).all()
-    if not bounded or np.abs(np.append(arrays["values"], reservoir.bias)).max() > LARGEST:
-        raise Refusal(
-            f"a private job's reservoir needs {' or '.join(BOUNDED_ACTIVATIONS)} nodes, "
-            f"and weights within ±{LARGEST:g}"
-        )
-    if reservoir.n_inputs != n_inputs:
-        raise Refusal("the reservoir does not have the job's number of inputs")
 
 
 def _resting_state(reservoir: Reservoir) -> Floats:

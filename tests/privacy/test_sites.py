@@ -210,6 +210,13 @@ def test_a_policy_can_demand_privacy(tmp_path, privacy):
     assert consortium.sum_once(JOB, small(1))["total"].any()
 
 
+def test_a_policy_can_fix_the_unit(tmp_path):
+    consortium = consortium_of(tmp_path, require_entity="id")
+    with pytest.raises(EsnfedError, match="another unit of privacy"):
+        consortium.sum_once(private_job(federation=QUICK), q.Spacing(share=1))
+    assert consortium.sum_once(JOB, small(1))["total"].any()
+
+
 def test_all_that_a_site_says_but_its_noisy_sums_is_the_same_whatever_its_data(tmp_path):
     """Under the default policy, whose row minimums and repeat guard would refuse a plain run."""
     job = private_job(entities=True, epsilon=0.01, federation=QUICK)

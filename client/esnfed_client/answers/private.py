@@ -33,7 +33,7 @@ _LATEST: WeakKeyDictionary[Workspace, _Latest] = WeakKeyDictionary()
 @answer.register
 def _spacing(query: q.Spacing, workspace: Workspace) -> Answer:
     # An entity's many times would each count, so only a single series has a spacing.
-    times = np.unique(clock(workspace.panel)) if workspace.job.data.entity is None else np.empty(0, np.int64)
+    times = np.unique(clock(workspace.panel)) if workspace.panel.entities is None else np.empty(0, np.int64)
     gaps = np.diff(times).view(np.uint64)
     bins = np.rint(q.GAP_BINS_PER_OCTAVE * np.log2(gaps)).astype(np.int64).clip(0, q.GAP_BINS - 1)
     return {"gaps": np.bincount(bins, minlength=q.GAP_BINS).astype(np.float64)}
@@ -54,7 +54,8 @@ def _marginals(query: q.Marginals, workspace: Workspace) -> Answer:
         crossed = (above[1:] != above[:-1]) & (owners[1:] == owners[:-1])
         crossings.append((1 / (counted[owners[1:][crossed]] - 1)).sum())
     if examples.per_entity:
-        target = np.bincount(examples.targets[usable].astype(np.int64), minlength=examples.task.n_targets)
+        labels = examples.targets[usable].astype(np.int64)
+        target = np.bincount(labels, minlength=examples.task.n_targets).astype(np.float64)
     else:
         target = _spread_over(np.sort(query.target_knots), examples.targets[rows], shares)
     sums = {

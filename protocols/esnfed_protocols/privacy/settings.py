@@ -68,6 +68,10 @@ class PrivacySettings(Settings):
                 f"private fedavg is preconditioned, and takes at most {MOST_PRIVATE_ROUNDS} rounds. "
                 "Lower strategy.rounds, and remove preconditioned = false."
             )
+        if data.wide and data.entity is None:
+            raise ValueError(
+                "each column of a wide table is one unit of privacy. Set data.entity to name them."
+            )
         needed = data.inputs if task.kind == "classify" else columns
         if missing := [name for name in needed if name not in self.ranges]:
             raise ValueError(

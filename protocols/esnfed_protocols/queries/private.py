@@ -14,7 +14,9 @@ from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
 from esnfed_core.examples import input_names
 from esnfed_core.reservoir import Reservoir
+from esnfed_core.reservoir.weights import ACTIVATIONS
 from esnfed_protocols.job import Job
+from esnfed_protocols.privacy.settings import BOUNDED_ACTIVATIONS
 from esnfed_protocols.queries.base import Features, Query, Shapes
 from esnfed_protocols.wire import Wire, WireFloats
 
@@ -118,7 +120,7 @@ class Projected(NoisyQuery):
     def width(self, job: Job) -> int:
         n_features, width = self.projection.shape
         _require(n_features == self.features.width(job) and 0 < width <= MAX_DIRECTIONS + job.task.n_targets)
-        return width
+        return int(width)
 
 
 class Clipped(Projected):
@@ -201,6 +203,19 @@ class NoisyErrors(Projected):
     def shapes(self, job: Job) -> Shapes:
         _require(job.task.kind != "classify" and self.width(job) == 1)
         return {"count": (1,), "squared": (2,), "absolute": (2,), "spread": (1,)}
+
+
+def check_bounded(reservoir: Reservoir, n_inputs: int) -> None:
+    """Whether states could overflow must not depend on the data."""
+    arrays = reservoir.to_arrays()
+    bounded = np.isin(arrays["activations"], [ACTIVATIONS.index(name) for name in BOUNDED_ACTIVATIONS]).all()
+    if not bounded or np.abs(np.append(arrays["values"], reservoir.bias)).max() > LARGEST:
+        raise Refusal(
+            f"a private job's reservoir needs {' or '.join(BOUNDED_ACTIVATIONS)} nodes, "
+            f"and weights within ±{LARGEST:g}"
+        )
+    if reservoir.n_inputs != n_inputs:
+        raise Refusal("the reservoir does not have the job's number of inputs")
 
 
 def _require(holds: bool) -> None:

@@ -6,6 +6,7 @@ their number, so the precision comes from the gradients, whose noise shrinks wit
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def fit_gram(asker: Asker, survey: Survey, subspace: Subspace, share: float) -> 
     task, width = asker.job.task, subspace.projection.shape[1]
     rows = 1 if task.kind == "classify" else survey.n_rows
     target_weight = math.sqrt(_TARGET_SHARE * width)
-    terms = subspace.terms() | {"target_weight": target_weight}
+    terms: dict[str, Any] = subspace.terms() | {"target_weight": target_weight}
     clip, probing = math.sqrt(rows * width * (width + rows)), min(PROBE_SHARE, share / 10)
     clip *= _typical_size(asker.ask(q.NoisyGram(share=probing, clip=clip, probe=1, **terms)), 1, survey)
     sums, deviation = asker.ask(q.NoisyGram(share=share - probing, clip=clip, probe=0, **terms))
@@ -59,7 +60,7 @@ def fit_gram(asker: Asker, survey: Survey, subspace: Subspace, share: float) -> 
     cross = joined[:width, width:] / target_weight
     rates = survey.target.shares if task.kind == "classify" else np.zeros(1)
     cross -= cross.sum(axis=1, keepdims=True) * rates
-    weights = np.linalg.solve(gram, cross)
+    weights: Floats = np.linalg.solve(gram, cross)
     total = max(np.trace(joined[width:, width:]), clip * deviation) / target_weight**2
     error = 1 - float(np.vdot(weights, cross)) / total
     if task.kind != "classify":
@@ -73,7 +74,7 @@ def descend(asker: Asker, survey: Survey, start: Estimate, share: float, rounds:
         return _descend_to_classes(asker, survey, start, share, rounds)
     strategy, start = asker.job.strategy, _narrowed(start)
     mixing, scale, unit_size = _whitening(start, survey)
-    terms = start.subspace.terms() | {"mixing": mixing, "loss": "huber"}
+    terms: dict[str, Any] = start.subspace.terms() | {"mixing": mixing, "loss": "huber"}
     clip = unit_size / 2
     probe = q.NoisyGradient(share=PROBE_SHARE, clip=clip, probe=1, weights=start.weights, **terms)
     clip *= _TIGHTNESS * min(_typical_size(asker.ask(probe), 1, survey), 2)
@@ -103,7 +104,12 @@ def _descend_to_classes(asker: Asker, survey: Survey, start: Estimate, share: fl
     mixing, scale, unit_size = _whitening(start, survey)
     reach = _REACH * unit_size * math.sqrt(1 - penalties.mean())
     clip = _CLASS_SLOPE * reach
-    terms = start.subspace.terms() | {"mixing": mixing, "reach": reach, "clip": clip, "probe": 0}
+    terms: dict[str, Any] = start.subspace.terms() | {
+        "mixing": mixing,
+        "reach": reach,
+        "clip": clip,
+        "probe": 0,
+    }
     terms["loss"] = "logistic" if is_logistic else "huber"
     # Weighing entities down flattens the loss by about as much.
     stiffness = _REACH * scale * fit.curvature
@@ -126,7 +132,8 @@ def _narrowed(start: Estimate) -> Estimate:
         replace(start.subspace, projection=projection, penalties=penalties),
         start.gram[kept, kept],
     )
-    return Estimate(subspace, np.linalg.solve(gram, start.gram[kept] @ start.weights), gram, start.error)
+    weights: Floats = np.linalg.solve(gram, start.gram[kept] @ start.weights)
+    return Estimate(subspace, weights, gram, start.error)
 
 
 def _whitening(start: Estimate, survey: Survey) -> tuple[Floats, float, float]:
@@ -178,7 +185,7 @@ def _denoised(noisy: Floats, subspace: Subspace, deviation: float) -> Floats:
     values, vectors = np.linalg.eigh(noisy - count * expected)
     # Noise alone spreads its eigenvalues over a semicircle of this radius.
     radius = deviation * math.sqrt(2 * width)
-    trust = max(1 - radius**2 / 4 / (values**2).mean(), 0)
+    trust = 1 - radius**2 / max(4 * (values**2).mean(), radius**2)
     sizes = np.maximum(trust * np.abs(values), np.sqrt((values**2 - radius**2).clip(0)))
     values, vectors = np.linalg.eigh(count * expected + (vectors * np.copysign(sizes, values)) @ vectors.T)
     values = np.hypot(values.clip(0), _FLOOR * min(radius, count))
@@ -192,7 +199,7 @@ def _shrunk(weights: Floats, gram: Floats, variance: float) -> Floats:
     gains, first = root @ weights, 0
     while first < len(gains):
         run = gains[first : 4 + first * 3 // 2]
-        run *= max(1 - len(run) * variance / max(np.vdot(run, run), 1e-300), 0)
+        run *= max(1 - len(run) * variance / max(float(np.vdot(run, run)), 1e-300), 0)
         first += len(run)
     shrunk: Floats = np.linalg.solve(root, gains)
     return shrunk

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Arrays
-from esnfed_core.examples import washouts
+from esnfed_core.examples import input_names, washouts
 from esnfed_core.model import Member, Model
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.reservoir.design import ReservoirSettings
@@ -17,6 +17,7 @@ from esnfed_core.scaling import Scaling
 from esnfed_core.warm_up import rows_to_settle
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy.mechanism import sharers
+from esnfed_protocols.queries.private import check_bounded
 from esnfed_protocols.strategy.readouts import FedAvg
 from esnfed_server.continual import EarlierRun, totals_file
 from esnfed_server.federation import Federation
@@ -59,11 +60,16 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
     job, asker = federation.job, Asker(federation)
     earlier = EarlierRun.of(job)
     past = earlier if earlier and earlier.totals else None
+    # The first answer costs a site the whole budget, so a reservoir that will not do must fail before it.
+    n_inputs = len(input_names(job.data, job.task))
+    for option in job.reservoir.candidates(_DEFAULTS[job.task.kind]):
+        check_bounded(option.build(n_inputs), n_inputs)
     progress("Surveying the columns within their ranges")
     survey = take_survey(asker)
+    trials: list[dict[str, Any]] = []
     if past:
         scaling, reservoir = past.model.scaling, past.model.members[0].reservoir
-        chosen, trials = past.model.about["reservoir"], []
+        chosen = past.model.about["reservoir"]
     else:
         scaling = choose_scaling(survey, job)
         settings, trials = _tune(asker, survey, scaling, progress)
@@ -115,7 +121,7 @@ def _tune(
         return options[0], []
     tables = [option.chosen() for option in options]
     searched = [key for key in tables[0] if any(table.get(key) != tables[0][key] for table in tables)]
-    trials = []
+    trials: list[dict[str, Any]] = []
     for at, option in enumerate(options):
         progress(f"Trying reservoir {at + 1} of {len(options)}")
         subspace = find_subspace(task, survey, scaling, option.build(len(scaling.center)), n_directions)

@@ -24,7 +24,7 @@ _LEAST_SIGNAL = 5
 def held_out_scores(asker: Asker, survey: Survey, model: Model, error_ratio: float) -> dict[str, Any] | None:
     """What `summarise` gives, or None if the noise drowns it."""
     member, holdout = model.members[0], asker.job.validation.holdout or 0.2
-    terms = {
+    terms: dict[str, Any] = {
         "share": asker.held_out_share(),
         "held_out": True,
         "blocks": survey.blocks,
@@ -133,7 +133,7 @@ def _reliability(counts: Floats, knots: Floats, deviation: float) -> Floats:
     sums = [
         np.bincount(bins, each.ravel(), RELIABILITY_BINS) for each in (totals, totals * knots, counts[:, 1])
     ]
-    reliability: Floats = np.array(sums) * (sums[0] >= min(10 * deviation, sums[0].max()))
+    reliability: Floats = np.array(sums, np.float64) * (sums[0] >= min(10 * deviation, sums[0].max()))
     return reliability
 
 

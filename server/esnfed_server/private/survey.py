@@ -48,7 +48,8 @@ class Marginal:
         sides = np.column_stack([gaps[:-1], gaps[1:]])
         edges = (self.knots[:, None] + np.minimum(sides, 3 * sides[:, ::-1]) * [-0.5, 0.5]).ravel()
         below = np.repeat(np.cumsum(np.append(0, self.shares + 1e-9)), 2)[1:-1]
-        return np.interp(levels.clip(self.trim, 1 - self.trim), below, edges)
+        values: Floats = np.interp(levels.clip(self.trim, 1 - self.trim), below, edges)
+        return values
 
     def mean(self) -> float:
         return float(self.quantiles(_LEVELS).mean())
@@ -117,12 +118,13 @@ def choose_scaling(survey: Survey, job: Job) -> Scaling:
     knots, levels = [], []
     for marginal, bounds in zip(survey.inputs, _bounds(job), strict=False):
         typical, spread = marginal.quantiles(_LEVELS), marginal.spread()
-        ends = np.clip(typical.mean() + _FARTHEST * spread * np.array([-1, 1]), *bounds)
-        places = values = np.linspace(*ends, q.MAX_KNOTS)
+        low, high = np.clip(typical.mean() + _FARTHEST * spread * np.array([-1, 1]), *bounds)
+        places = values = np.linspace(low, high, q.MAX_KNOTS)
         skewness = (((typical - typical.mean()) / spread) ** 3).mean()
         if job.task.kind == "classify" and abs(skewness) > _HEAVY_TAIL:
             knee = max(float(np.median(np.abs(typical))) / 2, spread / 50)
-            places = knee * np.sinh(np.linspace(*np.arcsinh(np.array(bounds) / knee), q.MAX_KNOTS))
+            low, high = np.arcsinh(np.array(bounds) / knee)
+            places = knee * np.sinh(np.linspace(low, high, q.MAX_KNOTS))
             values, typical = np.arcsinh(places / knee), np.arcsinh(typical / knee)
             spread = max(float(typical.std()), 0.1)
         knots.append(places)
