@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import polars as pl
 import psutil
 
+from esnfed_deploy.node import REST_SECONDS
 from esnfed_deploy.runs import attempt_run
 from esnfed_deploy.trial import Trial
 from esnfed_protocols.job import Job
@@ -29,7 +30,6 @@ from esnfed_simulations.demo import JOB, credit_panel
 from esnfed_simulations.engine import SimulatedSite
 
 SAMPLE_SECONDS = 0.25
-SETTLE_SECONDS = 3
 UNMASKED = {"privacy": {"secure_aggregation": False}}
 # What each engine's hub runs as. The local engine's hub is this process, which holds every site too.
 HUB_PROCESSES = re.compile(r"esnfed_deploy\.child hub|esnfed_deploy\.worker|flower\.driver")
@@ -51,8 +51,9 @@ CASES = {
     "local-1000": Case("local", 1000, UNMASKED | reservoir_of(200)),
     "local-1000-search": Case("local", 1000, UNMASKED),
     "flower-100": Case("flower", 100, {}),
-    "nodes-4000": Case("network", 3, reservoir_of(4000)),
-    # Six Grams of 1,000 features are 48 MB once masked, so a hub that kept each site's would show it.
+    # With the last state alone, each of the five Grams is a 64 MB triangle.
+    "nodes-4000": Case("network", 3, reservoir_of(4000) | {"task": {"kind": "classify", "pool": "last"}}),
+    # Five Grams of 1,000 features are 41 MB once masked, so a hub that kept each site's would show it.
     "stream-3": Case("network", 3, reservoir_of(500), 6000),
     "stream-12": Case("network", 12, reservoir_of(500), 6000),
     "local-3": Case("local", 3, reservoir_of(500), 6000),
@@ -71,7 +72,7 @@ class Memory:
     def __init__(self) -> None:
         self.hub = 0.0
         self.sites: dict[str, float] = {}
-        self.seconds_idle = 0
+        self.seconds_idle = 0.0
         threading.Thread(target=self._watch_hub, daemon=True).start()
 
     def _watch_hub(self) -> None:
@@ -86,7 +87,7 @@ class Memory:
     def network(
         self, job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[[str], None]
     ) -> None:
-        """The network engine, with a look at the largest site before and after the run."""
+        """The network engine, with a look at the largest site during and after the run."""
         policies = {site.name: site.policy for site in sites}
         with TemporaryDirectory() as folder, Trial(Path(folder), policies) as trial:
 
@@ -97,12 +98,12 @@ class Memory:
             for site in sites:
                 trial.start_site(site.name, data=site.data_file(job), state=site.folder)
             trial.wait_until_connected()
-            before = largest("VmRSS")
             attempt_run(trial.hub, job, out, progress)
             peak = largest("VmHWM")
-            time.sleep(SETTLE_SECONDS)
-            self.seconds_idle = SETTLE_SECONDS
-            self.sites = {"before": before, "peak": peak, "after": largest("VmRSS")}
+            # After a rest each site starts afresh, which gives the run's memory back.
+            self.seconds_idle = REST_SECONDS + 5 + len(sites)
+            time.sleep(self.seconds_idle)
+            self.sites = {"peak": peak, "idle": largest("VmRSS")}
 
 
 def measure(name: str) -> str:
@@ -135,7 +136,7 @@ def main(names: list[str]) -> None:
     if set(names) - CASES.keys():
         sys.exit(f"Choose from {', '.join(CASES)}.")
     print("| Case | Sites | Nodes | In all, s | Training, s | A site sends, MB | Hub's peak, MB ", end="")
-    print("| Site idle / peak / idle again, MB | AUC |\n|---|" + "--:|" * 8, flush=True)
+    print("| Site's peak / idle, MB | AUC |\n|---|" + "--:|" * 8, flush=True)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for row in pool.map(measure, names):
             print(row, flush=True)

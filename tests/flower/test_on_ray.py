@@ -19,7 +19,10 @@ APP = Path(__file__).parents[2] / "deploy" / "simulation"
 SIMULATE = "esnfed simulate job.toml data.csv --sites 4 --engine flower --out out"
 # Polls, because Ray's workers end a moment after the process that started them.
 NOTHING_LEFT = """
-for _ in $(seq 100); do ps -e -o stat,comm | grep -v '^Z' | grep -qE 'ray|gcs|python' || exit 0; sleep 0.2; done
+for _ in $(seq 100); do
+    ps -e -o stat,comm | grep -v '^Z' | grep -qE 'ray|gcs|python' || exit 0
+    sleep 0.2
+done
 ps -e -o stat,args; exit 1
 """
 
