@@ -60,7 +60,7 @@ def fit_gram(asker: Asker, survey: Survey, subspace: Subspace, share: float) -> 
     cross = joined[:width, width:] / target_weight
     rates = survey.target.shares if task.kind == "classify" else np.zeros(1)
     cross -= cross.sum(axis=1, keepdims=True) * rates
-    weights: Floats = np.linalg.solve(gram, cross)
+    weights = np.asarray(np.linalg.solve(gram, cross), np.float64)
     total = max(np.trace(joined[width:, width:]), clip * deviation) / target_weight**2
     error = 1 - float(np.vdot(weights, cross)) / total
     if task.kind != "classify":
@@ -132,7 +132,7 @@ def _narrowed(start: Estimate) -> Estimate:
         replace(start.subspace, projection=projection, penalties=penalties),
         start.gram[kept, kept],
     )
-    weights: Floats = np.linalg.solve(gram, start.gram[kept] @ start.weights)
+    weights = np.asarray(np.linalg.solve(gram, start.gram[kept] @ start.weights), np.float64)
     return Estimate(subspace, weights, gram, start.error)
 
 

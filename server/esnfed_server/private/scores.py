@@ -14,11 +14,12 @@ from esnfed_core.summary import summarise
 from esnfed_protocols.queries import private as q
 from esnfed_protocols.queries.base import Features
 from esnfed_server.private.asking import Asker
-from esnfed_server.private.survey import Survey
+from esnfed_server.private.survey import Marginal, Survey
 
 _Z_95 = 1.96
 # With fewer held-out units than this many deviations of their count's noise, no score is worth showing.
 _LEAST_SIGNAL = 5
+_KNOTS_SHARE = 0.2
 
 
 def held_out_scores(asker: Asker, survey: Survey, model: Model, error_ratio: float) -> dict[str, Any] | None:
@@ -69,10 +70,9 @@ def _class_scores(
     scored = slice(n_classes == 2, None)
     all_rates = probabilities(baseline.weights[:1] * baseline.reservoir.bias, baseline.calibration)[0]
     rates = all_rates[scored]
-    n_knots = int(np.clip(expected / asker.deviation(terms["share"]) / math.sqrt(len(rates)) / 40, 3, 25))
-    log_odds = np.log(rates / (1 - rates))[:, None] + 4 * np.linspace(-1, 1, n_knots | 1)
-    knots = np.pad(1 / (1 + np.exp(-log_odds)), ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1)))
-    query = q.NoisyScores(knots=knots, calibration=model.members[0].calibration, **terms)
+    terms = terms | {"calibration": model.members[0].calibration}
+    knots = _probability_knots(asker, rates, expected, terms | {"share": _KNOTS_SHARE * terms["share"]})
+    query = q.NoisyScores(knots=knots, **terms | {"share": (1 - _KNOTS_SHARE) * terms["share"]})
     sums, deviation = asker.ask(query)
     noisy, deviation = sums["counts"] / query.weight, deviation / query.weight
     count = noisy.sum() / len(rates)
@@ -84,8 +84,11 @@ def _class_scores(
     filled = totals >= np.minimum(2.5 * math.sqrt(2) * deviation, totals.max(axis=2, keepdims=True))
     own = (noisy * filled).clip(0) + 1e-9 * filled
     own *= count / own.sum(axis=(1, 2), keepdims=True)
+    # One more knot holds the baseline, which gives every entity the same probability.
+    knots = np.column_stack([knots, rates])
+    own, filled = (np.pad(each, ((0, 0), (0, 0), (0, 1))) for each in (own, filled))
     flat = np.zeros_like(own)
-    flat[:, :, knots.shape[1] // 2] = own.sum(axis=2)
+    flat[:, :, -1] = own.sum(axis=2)
     own = flat if _is_baseline(model) else own
     hits = np.array([[0], [1]])
     losses = (knots[:, None] - hits) ** 2
@@ -113,6 +116,22 @@ def _class_scores(
     if scores["auc"] is not None and own is not flat:
         scores["auc_margin"] = math.hypot(scores["auc_margin"], _Z_95 * _auc_noise(own, deviation))
     return scores
+
+
+def _probability_knots(asker: Asker, rates: Floats, expected: float, terms: dict[str, Any]) -> Floats:
+    """Knots at the quantiles of a first look, because crowded ones would blur the ranking and the AUC."""
+    signal = expected / asker.deviation(terms["share"]) / math.sqrt(len(rates))
+    steps = np.linspace(-1, 1, int(np.clip(signal / 18, 3, 25)) | 1)
+    ends: dict[str, Any] = {"pad_width": ((0, 0), (1, 1)), "constant_values": ((0, 0), (0, 1))}
+    first = np.pad(1 / (1 + (1 / rates[:, None] - 1) * np.exp(-4 * steps)), **ends)
+    looks = asker.ask(q.NoisyScores(knots=first, **terms)).sums["counts"].sum(axis=1)
+    marginals = (
+        Marginal.from_counts(at, each, max(each.sum(), 1), 0) for at, each in zip(first, looks, strict=True)
+    )
+    # Probabilities thin out towards 1, where the Brier score still needs knots.
+    levels = np.sin(np.pi / 2 * (0.5 + 0.46 * steps))
+    knots: Floats = np.pad([each.quantiles(levels) for each in marginals], **ends)
+    return knots
 
 
 def _is_baseline(model: Model) -> bool:
