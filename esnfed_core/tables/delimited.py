@@ -39,11 +39,11 @@ def read_delimited(path: Path, request: Request) -> Table:
     """
     with suppress(pl.exceptions.PolarsError, EsnfedError, _Irregular), path.open("rb") as file:
         head = decode(file.read(HEAD_BYTES) + file.readline())
-        layout = find_layout(head, request.own_names, path)
+        layout = find_layout(head, request.own_names, path, request.lenient)
         if _is_strict(head, layout):
             return _read(path, path, layout, request)
     text = decode(path.read_bytes())
-    layout = find_layout(text, request.own_names, path)
+    layout = find_layout(text, request.own_names, path, request.lenient)
     if _is_strict(text, layout):
         with suppress(pl.exceptions.PolarsError):
             return _read(path, text.encode(), layout, request)
@@ -87,7 +87,8 @@ def _evident_mark(layout: Layout, positions: Positions) -> str | None:
 def _infer_types(layout: Layout, positions: Positions, request: Request, points: bool) -> _Types:
     types = _Types()
     number, dtype = (_DECIMAL, pl.Float64) if points else (_WHOLE, pl.Int64)
-    labels_are_text = any(isinstance(label, str) for label in request.classes or ())
+    # As a number, 1e0 is the label 1. In a private run, whether it is may not depend on other rows.
+    labels_are_text = any(request.lenient or isinstance(label, str) for label in request.classes or ())
     for name, at in positions.values.items():
         odd = {cell for cell in layout.cells(at) if not number.fullmatch(cell)}
         is_text = labels_are_text and (positions.wide or name == request.data.target)

@@ -42,8 +42,13 @@ class Header(NamedTuple):
         return 1 - self.earliness
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
-    """The row with the most wanted names, or else with the most words. Failing both, columns are numbered."""
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], first_only: bool = False) -> Header:
+    """The row with the most wanted names, or else with the most words. Failing both, columns are numbered.
+
+    A private run looks at the `first_only`, or a hub could test for a record by naming its cells as columns.
+    """
+    if first_only:
+        rows = rows[: next((index + 1 for index, row in enumerate(rows) if any(row)), 0)]
     names, width = {fold(name) for name in wanted}, max(map(len, rows), default=0)
     best = Header(0, 0, False, 1, width, [f"column {number + 1}" for number in range(width)])
     for index, row in enumerate(rows):
@@ -56,7 +61,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
         elif not row[0].strip() and (words or index == 0):
             words += 1  # a data frame's index is saved without a name
         timed = words > 0 and TIME_WORDS.search(row[0]) is not None
-        best = max(best, Header(len(cells & names), words, timed, -index, len(row), list(row)))
+        matches = 0 if first_only and not words else len(cells & names)
+        best = max(best, Header(matches, words, timed, -index, len(row), list(row)))
     return best
 
 
@@ -150,6 +156,8 @@ class Request:
         advice += "Correct the name in the job, or map it under [file.columns] in the site's policy."
         if name == self.data.entity:
             advice += " If each entity has a column of its own, set wide = true."
+        if self.lenient:
+            advice += " A private run needs the header on the first line."
         more = " and more" if len(present) > 20 else ""
         return EsnfedError(f"{origin} has no column {own!r}. Its columns are {listed}{more}. {advice}")
 

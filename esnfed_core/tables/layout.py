@@ -69,12 +69,12 @@ class Layout(NamedTuple):
         return "\n" * start + tidy.getvalue()
 
 
-def find_layout(text: str, wanted: Sequence[str], path: Path) -> Layout:
+def find_layout(text: str, wanted: Sequence[str], path: Path, first_only: bool = False) -> Layout:
     # A wide file's header alone can be longer than the usual head.
     head = text[: max(HEAD_BYTES, text.find("\n", HEAD_BYTES) + 1)]
     marks = [mark for mark in _SEPARATORS if mark in head or mark == ";"]
     records = {mark: list(islice(_records(head, mark), HEAD_ROWS)) for mark in marks}
-    headers = {mark: find_header([row for _, row in records[mark]], wanted) for mark in marks}
+    headers = {mark: find_header([row for _, row in records[mark]], wanted, first_only) for mark in marks}
     separator = max(marks, key=headers.__getitem__)
     found, rows = headers[separator], records[separator]
     if not head.strip() or (not found.matches and re.search("[\x00-\x08]", head[:1000])):

@@ -8,10 +8,8 @@ from esnfed_core.tables.numbers import MISSING
 from esnfed_core.tables.table import NO_ROWS, Table, rows_where
 
 _NUMBER = r"^[^\p{L}]*\d[^\p{L}]*([eE][+-]?\d+)?$"
-_TOTAL = (
-    r"(?i)^\W*((grand |sub-?)?totals?|sum|summe|(ins)?gesamt|average|mean|median"
-    r"|min(imum)?|max(imum)?|high|low|count)\b|\btotal\s*$"
-)
+_SUM = "(grand |sub-?)?totals?|sum|summe|(ins)?gesamt"
+_TOTAL = rf"(?i)^\W*({_SUM}|average|mean|median|min(imum)?|max(imum)?|high|low|count)\b|\btotal\s*$"
 _LAST_ROWS = 20
 
 
@@ -35,10 +33,13 @@ def undated_notes(table: Table, cells: pl.Series, times: pl.Series) -> Integers:
     return rows
 
 
-def closing_total(table: Table) -> Integers:
+def closing_total(table: Table, lenient: bool) -> Integers:
     """In a table without times, the last row if its caption, and not the row's above, says "Total"."""
     if table.captions is None or table.captions.dtype != pl.String:
         return NO_ROWS
+    if lenient:
+        # Each row is judged alone, so its caption must say nothing else.
+        return rows_where(table.captions.str.contains(rf"(?i)^\W*({_SUM})\W*$"))
     captions = table.captions.tail(_LAST_ROWS)
     written = rows_where(captions.str.strip_chars() != "")[-2:]
     totals = _matches(captions.gather(written), _TOTAL).tolist()

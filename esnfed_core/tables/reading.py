@@ -64,7 +64,7 @@ def read_panel(
     request = Request(data, file, classes, need_target, lenient, keep_unfilled, group)
     table = read_table(source, request)
     if table.time is None:
-        times, notes = pl.Series(np.arange(len(table))), closing_total(table)
+        times, notes = pl.Series(np.arange(len(table))), closing_total(table, lenient)
     else:
         times, notes = read_times(table, table.time, request.hints.day_first, lenient), NO_ROWS
         if times.null_count():

@@ -41,7 +41,8 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
 
     if day_first is None and lenient:
         # No record may decide how the others are read. Only the form of the column as a whole can object.
-        if 2 * sum(texts[text] for text, (day, _) in parts.items() if readings[day].needs_order) > dated:
+        unordered = sum(texts[text] for text, (day, _) in parts.items() if readings[day].needs_order)
+        if 2 * unordered > len(cells):
             raise EsnfedError(
                 f"{table.origin}, column {cells.name!r}: a private run does not work out the order of "
                 f"day and month from the data. {_ORDER_ADVICE}"

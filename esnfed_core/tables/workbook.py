@@ -21,7 +21,7 @@ class _Sheet(NamedTuple):
 
 def read_workbook(path: Path, request: Request) -> Table:
     with _open(path) as book:
-        sheet = _choose_sheet(book, request.own_names, request.hints.sheet, path)
+        sheet = _choose_sheet(book, request.own_names, request.hints.sheet, path, request.lenient)
         origin, first = f"{path}, sheet {sheet.name!r}", sheet.found.rows_before_data
         positions = request.locate(sheet.found.names, origin)
         # Only cells that hold a number, and not text that looks like one, can be had as booleans.
@@ -71,14 +71,18 @@ def _cells(book: fastexcel.ExcelReader, sheet: str, **options: Any) -> pl.DataFr
 
 
 def _choose_sheet(
-    book: fastexcel.ExcelReader, wanted: Sequence[str], named: str | None, path: Path
+    book: fastexcel.ExcelReader,
+    wanted: Sequence[str],
+    named: str | None,
+    path: Path,
+    first_only: bool = False,
 ) -> _Sheet:
     if named is not None and named not in book.sheet_names:
         raise EsnfedError(f"{path} has no sheet {named!r}. Set `sheet` to one of {book.sheet_names}.")
     sheets = []
     for name in book.sheet_names if named is None else [named]:
         rows = _cells(book, name, dtypes="string", n_rows=HEAD_ROWS).fill_null("").rows()
-        sheets.append(_Sheet(find_header(rows, wanted), name))
+        sheets.append(_Sheet(find_header(rows, wanted, first_only), name))
     best = max(sheets, key=lambda sheet: sheet.found)
     rivals = [sheet.name for sheet in sheets if sheet.found.matches == best.found.matches > 0]
     if len(rivals) > 1:
