@@ -124,7 +124,7 @@ def times():
     rows = []
     for case, (name, tables) in itertools.product((credit(), narma(), ted()), JOBS.items()):
         plain, private = np.min(
-            [[seconds(case, epsilon, tables) for epsilon in (None, 1)] for _ in "12"], axis=0
+            [[seconds(case, epsilon, tables) for epsilon in (None, 1)] for _ in range(3)], axis=0
         )
         rows.append((case.name, name, round(plain, 2), round(private, 2), round(private / plain, 2)))
     return pl.DataFrame(rows, ["Task", "Reservoir", "Plain, s", "Private, s", "Ratio"], orient="row")
