@@ -168,4 +168,6 @@ async def _run_jobs(link: "SuperLink", worker: _Worker, control_address: str) ->
             await asyncio.sleep(TICK_SECONDS)
         status = worker.process.returncode
         worker.replace()
-        link.release(task_id, f"The hub's training process died with status {status}. Is it out of memory?")
+        link.release(
+            task_id, f"The hub's training process died with status {status}. Check its log and memory."
+        )

@@ -13,6 +13,12 @@ from flwr.superlink.routers.fleet.router import router as fleet_router
 FLEET_PATHS = frozenset(route.path for route in fleet_router.routes)  # type: ignore[attr-defined]
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Invitations are answered as the stream ends, so their last calls often find the run already over."""
+    late = (ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, ApiErrorCode.RUNTIME_AUTHENTICATION_FAILED)
+    return not any(f"[ApiError:{code}]" in record.getMessage() for code in late)
+
+
 class _State(InMemoryLinkState):
     def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
         """A site that was killed may log in again at once. It has just proved that it holds its key."""
@@ -25,9 +31,7 @@ class SuperLink:
 
     def __init__(self) -> None:
         os.environ.pop("FLWR_DATABASE", None)
-        # A site answers its invitation when the stream ends, by which time the run is often over.
-        late_reply = f"[ApiError:{ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED}]"
-        logging.getLogger("flwr").addFilter(lambda record: late_reply not in record.getMessage())
+        logging.getLogger("flwr").addFilter(_is_news)
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
         factory = self.app.state.linkstate_factory
