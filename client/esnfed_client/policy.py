@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import Settings
-from esnfed_core.tables.settings import FileSettings
+from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.privacy.settings import Delta, Epsilon
@@ -35,6 +35,7 @@ class Policy(Settings):
 
     require_epsilon: Epsilon | None = None  # only private jobs, of at most this ε at total_delta
     require_entity: str | None = None  # the column of the site's file that names a private job's units
+    require_time: str | None = None  # and its column of times; without require_entity, of a single series
     total_epsilon: Epsilon = 10  # of all private runs together
     total_delta: Delta = 1e-5
 
@@ -93,9 +94,8 @@ class Policy(Settings):
                 f"its policy requires differential privacy with ε at most {self.require_epsilon:g} at "
                 f"δ = {self.total_delta:g}. Set privacy.epsilon, privacy.delta and privacy.ranges to suit"
             )
-        entity = job.data.entity and self.file.columns.get(job.data.entity, job.data.entity)
-        if job.privacy.epsilon is not None and self.require_entity not in (None, entity):
-            raise Refusal("its policy's require_entity names another unit of privacy. Set data.entity to it")
+        if job.privacy.epsilon is not None and (self.require_entity, self.require_time) != (None, None):
+            self._check_unit(job.data)
         if self.columns is not None and job.data.wide and self.file.wide is None:
             raise Refusal("a wide job reads every column, and its policy's columns permit only some")
         for name in job.data.names:
@@ -103,6 +103,17 @@ class Policy(Settings):
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")
         for kind in job.strategy.unsummed_queries():
             self._check_kind(kind, summed=False)
+
+    def _check_unit(self, data: DataSettings) -> None:
+        """ε is only as good as its unit, which the hub would otherwise choose."""
+        entity, time = (name and self.file.columns.get(name, name) for name in (data.entity, data.time))
+        # Read as wide, each column is a unit and each row lies in all of them.
+        made_wide = data.wide and self.file.wide is None
+        if entity != self.require_entity or self.require_time not in (None, time) or made_wide:
+            raise Refusal(
+                "its policy names another unit of privacy. Set data.entity and data.time to its "
+                "require_entity and require_time, and leave data.wide to its [file] table"
+            )
 
     def check_query(self, query: Query, n_rows: int) -> None:
         self._check_kind(query.kind, summed=query.summed)

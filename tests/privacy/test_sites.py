@@ -16,11 +16,14 @@ from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.reservoir.design import ReservoirSettings
 from esnfed_core.scaling import Scaling
+from esnfed_protocols import codec
+from esnfed_protocols import messages as m
 from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.queries import private as q
 from esnfed_protocols.queries.base import Features
+from esnfed_protocols.secure_sum.ring import Ring
 from esnfed_server.training import train
-from support.fallible_sites import MOMENTS, Consortium, make_job
+from support.fallible_sites import MOMENTS, Consortium, StandInHub, make_job
 from support.private import private_job, table_for
 
 QUICK = {"timeout": 0.05, "wait": 0.05, "min_sites": 3}
@@ -78,6 +81,21 @@ def test_without_masks_each_site_adds_all_the_noise(tmp_path):
     for _, answer in consortium.replies("answered"):
         assert_variance(answer.values, 1)
     assert len(consortium.replies("answered")) == 3
+
+
+def test_a_job_without_masks_gets_all_the_noise_even_if_the_hub_asks_for_masks(tmp_path):
+    consortium = consortium_of(tmp_path, allow_unmasked=True)
+    job = private_job(entities=True, privacy={"secure_aggregation": False})
+    hub, added = StandInHub(consortium, job), []
+    hub.adverts = {name: reply.advert for name, reply in hub.send_all(m.Advertise).items()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Ring,
+            "mask",
+            lambda ring, values, masks, mask=Ring.mask: added.append(values) or mask(ring, values, masks),
+        )
+        hub.upload(codec.encode(blank_gram()))
+    assert_variance(added[0], 1)
 
 
 def test_two_runs_never_share_noise(tmp_path):
@@ -215,6 +233,33 @@ def test_a_policy_can_fix_the_unit(tmp_path):
     with pytest.raises(EsnfedError, match="another unit of privacy"):
         consortium.sum_once(private_job(federation=QUICK), q.Spacing(share=1))
     assert consortium.sum_once(JOB, small(1))["total"].any()
+
+
+@pytest.mark.parametrize(
+    ("policy", "permitted", "refused"),
+    [
+        ({"require_entity": "id"}, {"entity": "id"}, {"entity": "id", "wide": True}),
+        ({"require_time": "t"}, {"time": "t"}, {}),
+        ({"require_time": "t"}, {"time": "t"}, {"time": "a"}),
+        ({"require_time": "t"}, {"time": "t"}, {"time": "t", "entity": "a"}),
+        ({"require_entity": "id", "file": {"wide": True}}, {"entity": "id", "wide": True}, {"entity": "a"}),
+    ],
+)
+def test_a_hub_cannot_spread_a_fixed_unit_over_many(policy, permitted, refused):
+    def job_on(data):
+        return private_job("level", data=data | {"target": "y"}, privacy={"ranges": {"y": (0, 1)}})
+
+    Policy(**policy).check_job(job_on(permitted))
+    with pytest.raises(Refusal, match="another unit of privacy"):
+        Policy(**policy).check_job(job_on(refused))
+
+
+def test_a_job_with_unsummed_queries_that_the_policy_lacks_is_refused_at_its_opening(tmp_path):
+    consortium = Consortium(tmp_path)
+    with pytest.raises(EsnfedError, match="to unsummed_queries"):
+        consortium.sum_once(make_job(strategy={"name": "ensemble"}))
+    assert consortium.replies("refused")
+    assert not consortium.replies("opened")
 
 
 def test_all_that_a_site_says_but_its_noisy_sums_is_the_same_whatever_its_data(tmp_path):

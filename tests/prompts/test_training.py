@@ -158,7 +158,7 @@ def test_a_round_averages_the_sites_controllers_by_their_examples(accounts, tmp_
     def look(consortium, name, query):
         if query.kind == "prompt-average":
             ((run, _),) = consortium.sites[name]._runs.values()
-            found[name] = run.state.memory["round.projection"].copy()
+            found[name] = run.state.progress.memory["round.projection"].copy()
 
     consortium = Consortium(make_job(rounds=1), uneven, tmp_path, meddle=look)
     consortium.train()

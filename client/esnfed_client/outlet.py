@@ -1,0 +1,161 @@
+"""A site's data for one run, and the one path by which an answer leaves it."""
+
+import logging
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from esnfed_client.guard import RepeatGuard
+from esnfed_client.ledger import Ledger
+from esnfed_client.policy import Policy
+from esnfed_client.sketch import sketch_records
+from esnfed_client.workspace import Workspace
+from esnfed_core.arrays import Floats
+from esnfed_core.errors import Refusal
+from esnfed_core.model import MODEL_FILE, Model
+from esnfed_core.results import VALIDATED_FILE
+from esnfed_core.tables import Source
+from esnfed_protocols import codec
+from esnfed_protocols.answer import count_values, flatten
+from esnfed_protocols.job import Job
+from esnfed_protocols.messages import Open
+from esnfed_protocols.privacy.mechanism import sharers, site_deviation, with_noise
+from esnfed_protocols.queries import Query
+from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
+from esnfed_protocols.roster import Identity
+from esnfed_protocols.wire import WireArray
+
+logger = logging.getLogger(__name__)
+
+
+class Progress(BaseModel):
+    """What the outlet must remember between two messages."""
+
+    data_tag: bytes = b""
+    answers: int = 0
+    memory: dict[str, WireArray] = {}
+
+
+class Outlet:
+    def __init__(self, opening: Open, identity: Identity, data: Source, policy: Policy, folder: Path) -> None:
+        self._opening = opening
+        self._identity = identity
+        self._data = data
+        self._policy = policy
+        self._folder = folder
+        self._ledger = Ledger(folder, policy.total_epsilon, policy.total_delta)
+
+    def open(self, progress: Progress) -> bytes:
+        """Check the job, the budget and the data. Returns the data's tag."""
+        if self._private:
+            self._ledger.check_room(self._opening.run, self._opening.job, self.job.privacy)
+        progress.data_tag = progress.data_tag or self._data_tag
+        return self._data_tag
+
+    def release(self, query: Query, progress: Progress, *, n_masking: int) -> Floats:
+        """Every value that leaves the site comes from here. The run masks it, and the site audits it."""
+        workspace = self._workspace
+        if self._data_tag != progress.data_tag:
+            raise Refusal("its data changed during the run. Start the run again")
+        if isinstance(query, NoisyQuery) != self._private:
+            raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
+        self._policy.check_query(query, self._rows_to_count)
+        shapes = query.shapes(self.job)
+        count_values(query, shapes, masked=n_masking > 0)
+        if progress.answers >= self._policy.max_answers:
+            raise Refusal(f"this run has had its policy's max_answers of {self._policy.max_answers:,}")
+        progress.answers += 1
+        if isinstance(query, NoisyQuery):
+            deviation = self._charge(query, n_masking)
+            return with_noise(flatten(workspace.answer(query), shapes), deviation)
+        workspace.memory = progress.memory
+        values = flatten(workspace.answer(query), shapes)
+        progress.memory = workspace.memory
+        if self.guard:
+            self.guard.admit_records()
+        return values
+
+    def receive(self, files: Mapping[str, bytes], progress: Progress) -> None:
+        # The site runs these models over its data, for its own report.
+        for name in files.keys() & {MODEL_FILE, VALIDATED_FILE}:
+            members = Model.from_bytes(files[name]).members
+            self._policy.check_work([member.reservoir for member in members], self._rows_to_count)
+        self._workspace.memory = progress.memory
+        try:
+            self._workspace.receive(files)
+        except Exception as error:
+            # The site's own report is made from its data, so the hub may not learn whether that worked.
+            if not self._private:
+                raise
+            logger.warning(
+                "%s could not finish its own report (%s)", self._identity.name, type(error).__name__
+            )
+
+    @cached_property
+    def job(self) -> Job:
+        try:
+            job = Job.model_validate_json(self._opening.job)
+        except ValidationError as error:
+            raise Refusal("the job is not valid") from error
+        self._policy.check_job(job)
+        return job
+
+    @cached_property
+    def guard(self) -> RepeatGuard | None:
+        policy = self._policy
+        # Noise does the guard's work in a private run, where its refusals would tell of the data.
+        if self._private or (policy.allow_cohort_changes and policy.min_new_records == 0):
+            return None
+        sketch = sketch_records(self._workspace.panel, self.job, policy.file.columns, self._data)
+        return RepeatGuard(self._folder, policy, sketch)
+
+    def _charge(self, query: NoisyQuery, n_masking: int) -> float:
+        """Pay for the answer. Returns the deviation of the noise that this site must add to it."""
+        privacy = self.job.privacy
+        # Shares add up, except between the training and the held-out units of one cut.
+        cut = "whole" if query.blocks is None else f"blocks of {query.blocks.span}"
+        part = int(query.held_out and parts_are_disjoint(self.job))
+        self._ledger.charge(self._opening.run, self._opening.job, privacy, cut, part, query.share)
+        # A job without secure aggregation relies on no peer's noise, even if the hub asks for masks.
+        n_sharers = sharers(n_masking, masked=privacy.secure_aggregation)
+        return site_deviation(query.sensitivity, query.share * privacy.rho, n_sharers)
+
+    @property
+    def _private(self) -> bool:
+        return self.job.privacy.epsilon is not None
+
+    @property
+    def _rows_to_count(self) -> int:
+        """Whether a private run is refused must not depend on how many rows there are."""
+        return 0 if self._private else self._workspace.panel.n_rows
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        """Read on first need, which after a restore may be never."""
+        policy = self._policy
+        return Workspace(
+            self.job,
+            self._data,
+            policy.file,
+            self._folder,
+            self._opening.run,
+            min_records=policy.min_records,
+            cache_bytes=policy.cache_megabytes << 20,
+            site=self._identity.name,
+            min_new_records=policy.min_new_records,
+        )
+
+    @cached_property
+    def _data_tag(self) -> bytes:
+        panel = self._workspace.panel
+        if self._private:
+            # Even whether the data has changed would tell of one record.
+            return self._identity.tag(codec.digest(self._opening.job))
+        arrays = (panel.offsets, panel.inputs, panel.target, panel.times.to_physical().to_numpy())
+        parts = [np.ascontiguousarray(array).reshape(-1).data for array in arrays]
+        held_out = b"" if panel.held_out is None else panel.held_out.tobytes()
+        entities = b"" if panel.entities is None else panel.entities.str.join("\n").item().encode()
+        return self._identity.tag(codec.digest(self._opening.job, *parts, held_out, entities))
