@@ -1,4 +1,4 @@
-"""Whole jobs, timed through the command and through Python: `python benchmarks/end_to_end.py [SECTION...]`."""
+"""Whole jobs, through the command and through Python: `python benchmarks/end_to_end.py [SECTION...]`."""
 
 import os
 import subprocess

@@ -13,7 +13,7 @@ from esnfed_core.task import TaskSettings
 
 def idle_reservoir(n_inputs: int) -> Reservoir:
     """A baseline gives no weight to any node, but is stored and scored like any other readout."""
-    return ReservoirSettings(size=2, topology="ring").build(n_inputs)
+    return ReservoirSettings(size=(2,), topology=("ring",)).build(n_inputs)
 
 
 def penalised_weights(task: TaskSettings, n_features: int) -> Floats:

@@ -48,7 +48,8 @@ def out_of_fold_histogram(design: Design, parts: Integers, n_folds: int, fold_we
 def fit_interval(counts: Floats, coverage: float) -> Floats:
     """The quantiles of the scaled errors that hold `coverage` between them."""
     below = np.concatenate([[0], np.cumsum(counts)])
-    return np.interp(np.array([1 - coverage, 1 + coverage]) / 2 * below[-1], below, ERROR_EDGES)
+    tails = np.array([1 - coverage, 1 + coverage]) / 2
+    return np.asarray(np.interp(tails * below[-1], below, ERROR_EDGES))
 
 
 def fit_probabilities(counts: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Writes that a crash or a full disk cannot leave half done."""
+"""Reading files, and writes that a crash or a full disk cannot leave half done."""
 
 import os
 import secrets
@@ -46,3 +46,10 @@ def _sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def read_file(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise EsnfedError(f"Cannot read {path}: {error.strerror}. Check the path and its owner.") from None

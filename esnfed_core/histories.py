@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from esnfed_core import stored
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import write_atomically
+from esnfed_core.files import read_file, write_atomically
 from esnfed_core.intervals import pending_width
 from esnfed_core.model import Model
 from esnfed_core.signals import blank_memory
@@ -94,7 +94,7 @@ class Histories:
 
     @classmethod
     def load(cls, model: Model, path: Path) -> Self:
-        header, arrays = stored.unpack(stored.read_file(path), "state", FORMAT_VERSION, str(path))
+        header, arrays = stored.unpack(read_file(path), "state", FORMAT_VERSION, str(path))
         if header["model"] != _fingerprint(model):
             raise EsnfedError(f"{path} belongs to another model. Score all rows into a new state file.")
         histories = cls(model)

@@ -12,7 +12,7 @@ from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Floats
 from esnfed_core.errors import EsnfedError
 from esnfed_core.examples import input_names
-from esnfed_core.files import write_atomically
+from esnfed_core.files import read_file, write_atomically
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.scaling import Scaling
 from esnfed_core.tables import Source
@@ -158,4 +158,4 @@ class Model:
 def load_model(path: str | Path) -> Model:
     """Open a model file, or the one in a run's folder."""
     path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-    return Model.from_bytes(stored.read_file(path), str(path))
+    return Model.from_bytes(read_file(path), str(path))

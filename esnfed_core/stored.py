@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,13 +41,6 @@ def unpack(content: bytes, kind: str, version: int, origin: str) -> tuple[dict[s
     if not is_whole:
         raise damaged
     return about["header"], arrays
-
-
-def read_file(path: str | Path) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise EsnfedError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def nested(prefix: str, arrays: Arrays) -> Arrays:

@@ -17,7 +17,7 @@ from esnfed_core.arrays import Arrays, Flags, Floats, Integers
 from esnfed_core.design import Design
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.examples import positions
-from esnfed_core.files import write_atomically
+from esnfed_core.files import read_file, write_atomically
 from esnfed_core.results import BOOKMARK_FILE
 from esnfed_core.signals import blank_memory, trace_signals
 from esnfed_core.tables import Panel
@@ -40,7 +40,7 @@ class Bookmark:
     def load(cls, folder: Path, job: Job, panel: Panel) -> Self:
         path = folder / BOOKMARK_FILE
         try:
-            header, arrays = stored.unpack(stored.read_file(path), "bookmark", FORMAT_VERSION, str(path))
+            header, arrays = stored.unpack(read_file(path), "bookmark", FORMAT_VERSION, str(path))
         except EsnfedError as error:
             raise Refusal(
                 f"it has no readable bookmark of run {folder.name}, so it cannot tell which rows are new. "

@@ -1,17 +1,16 @@
 """A site's folder: its keys, its policy and the roster that it has pinned."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from esnfed_core.errors import EsnfedError
-from esnfed_protocols.consortium import Card, Consortium, read_file
+from esnfed_core.files import read_file
+from esnfed_protocols.consortium import Card, Consortium
 from esnfed_protocols.roster import Identity
-
-Key = TypeVar("Key")
 
 
 class SiteKit:
@@ -41,10 +40,11 @@ class SiteKit:
         return Identity(self.card().name, _read_key(self.signing_key_file, Ed25519PrivateKey), roster)
 
     def node_key(self) -> EllipticCurvePrivateKey:
-        return _read_key(self.node_key_file, EllipticCurvePrivateKey)
+        key: EllipticCurvePrivateKey = _read_key(self.node_key_file, EllipticCurvePrivateKey)
+        return key
 
 
-def _read_key(path: Path, kind: type[Key]) -> Key:
+def _read_key(path: Path, kind: type) -> Any:
     content = read_file(path)
     try:
         key = load_ssh_private_key(content, password=None)

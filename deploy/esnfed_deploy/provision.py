@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from esnfed_client.kit import SiteKit
 from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import write_atomically
-from esnfed_protocols.consortium import Card, Consortium, is_loopback, private_pem, public_pem, read_file
+from esnfed_core.files import read_file, write_atomically
+from esnfed_protocols.consortium import Card, Consortium, is_loopback, private_pem, public_pem
 from esnfed_protocols.roster import Roster
 from esnfed_server.certificates import AUTHORITY_DAYS, Authority, new_key
 from esnfed_server.kit import HubKit, HubSettings

@@ -9,9 +9,8 @@ from pathlib import Path
 import tomli_w
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import write_atomically
+from esnfed_core.files import read_file, write_atomically
 from esnfed_deploy.adapter.control import HubAway, control
-from esnfed_protocols.consortium import read_file
 from esnfed_protocols.job import Job
 from esnfed_server.kit import HubKit
 

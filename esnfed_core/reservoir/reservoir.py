@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from esnfed_core import checks
 from esnfed_core.arrays import Arrays, Floats, Integers
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import write_atomically
+from esnfed_core.files import read_file, write_atomically
 from esnfed_core.reservoir.layout import arrange
 from esnfed_core.reservoir.weights import VERSION, Layer, assemble, validated
 
@@ -70,7 +70,7 @@ class Reservoir:
     def load(cls, path: str | Path) -> Self:
         from esnfed_core import stored
 
-        return cls(stored.unpack(stored.read_file(path), "reservoir", VERSION, str(path))[1])
+        return cls(stored.unpack(read_file(path), "reservoir", VERSION, str(path))[1])
 
     def save(self, path: str | Path) -> None:
         from esnfed_core import stored

@@ -3,7 +3,6 @@
 import hashlib
 import ipaddress
 import re
-from pathlib import Path
 from typing import Annotated, Self
 
 import tomli_w
@@ -12,7 +11,6 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field, field_validator, model_validator
 
-from esnfed_core.errors import EsnfedError
 from esnfed_core.settings import Settings
 from esnfed_protocols.roster import Roster
 
@@ -93,13 +91,6 @@ class Consortium(KitFile):
     def fingerprint(self) -> str:
         """The fingerprint of the sites' keys, then that of the hub's authority."""
         return f"{self.roster.fingerprint}/{hashlib.sha256(self.authority.encode()).hexdigest()[:32]}"
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise EsnfedError(f"Cannot read {path}: {error.strerror}. Run this as the folder's owner.") from None
 
 
 def public_pem(key: ec.EllipticCurvePublicKey) -> str:

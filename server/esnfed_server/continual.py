@@ -7,6 +7,7 @@ from typing import Any, Self
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays
 from esnfed_core.errors import EsnfedError
+from esnfed_core.files import read_file
 from esnfed_core.model import Model, load_model
 from esnfed_core.results import RECORD_FILE, TOTALS_FILE
 from esnfed_protocols.job import Job
@@ -32,7 +33,7 @@ class EarlierRun:
         model, path = load_model(folder), folder / TOTALS_FILE
         header: dict[str, Any] = {}
         if path.exists():
-            header, totals = stored.unpack(stored.read_file(path), "totals", FORMAT_VERSION, str(path))
+            header, totals = stored.unpack(read_file(path), "totals", FORMAT_VERSION, str(path))
         # A later run of another strategy into the same folder leaves the file behind.
         if header.get("model") != _digest(model):
             raise EsnfedError(

@@ -6,7 +6,8 @@ from pathlib import Path
 from cryptography import x509
 
 from esnfed_core.errors import EsnfedError
-from esnfed_protocols.consortium import Consortium, KitFile, read_file
+from esnfed_core.files import read_file
+from esnfed_protocols.consortium import Consortium, KitFile
 
 
 class HubSettings(KitFile):

@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from esnfed_core.errors import EsnfedError
-from esnfed_protocols.consortium import Consortium, join_address, read_file
+from esnfed_core.files import read_file
+from esnfed_protocols.consortium import Consortium, join_address
 from esnfed_protocols.stream import CHANNEL_OPTIONS, FRAME_BYTES, METHOD, SERVICE, frames, read_message
 from esnfed_server.certificates import Authority
 from esnfed_server.kit import HubKit
@@ -145,7 +146,7 @@ class StreamTransport:
         while request := self._next_request(name, call):
             yield from request.frames
             # Large replies wait on disk, so that memory does not grow by a Gram per site.
-            spool = SpooledTemporaryFile(FRAME_BYTES, dir=self._folder)  # noqa: SIM115
+            spool = SpooledTemporaryFile(FRAME_BYTES, dir=str(self._folder))  # noqa: SIM115
             try:
                 if not read_message(incoming, spool):
                     return

@@ -76,4 +76,4 @@ def _last_of_entity(panel: Panel, values: pl.Series) -> pl.Series:
 
 def _bands(values: pl.Series, n_sites: int) -> Integers:
     """Ascending bands of about equal size, with equal values in one band."""
-    return ((values.rank("average").to_numpy() - 0.5) * n_sites / len(values)).astype(np.int64)
+    return np.asarray((values.rank("average").to_numpy() - 0.5) * n_sites / len(values), dtype=np.int64)

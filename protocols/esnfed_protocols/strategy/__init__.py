@@ -10,7 +10,8 @@ from esnfed_protocols.strategy.base import StrategySettings
 from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_protocols.strategy.readouts import READOUT_STRATEGIES, Ridge
 
-STRATEGIES = {kind.model_fields["name"].default: kind for kind in (*READOUT_STRATEGIES, FedResPrompt)}
+_KINDS: tuple[type[StrategySettings], ...] = (*READOUT_STRATEGIES, FedResPrompt)
+STRATEGIES = {kind.model_fields["name"].default: kind for kind in _KINDS}
 
 
 def _by_name(table: Any) -> Any:

@@ -32,7 +32,7 @@ PUBLISHED: dict[str, tuple[dict[str, float], float]] = {
 def rossler() -> pl.DataFrame:
     """Mean RMSE over the reservoirs, on one machine and as jobs over consecutive blocks."""
     inputs, targets = _embedded()
-    rows = []
+    rows: list[dict[str, Any]] = []
     with TemporaryDirectory() as folder:
         saved = Path(folder, "reservoir.safetensors")
         for seed in range(N_RESERVOIRS):
