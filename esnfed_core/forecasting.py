@@ -61,8 +61,9 @@ class Outlook:
         """y[t], or NaN where the future is unknown or belongs to another entity."""
         horizon = self.task.horizon
         if self.task.predict == "volatility":
-            squares = pl.Series(self.change**2)
-            realised = squares.rolling_mean(horizon).shift(-horizon).clip(0).sqrt().to_numpy()
+            # Each window is summed afresh. A running sum would carry one entity's rounding into the next.
+            squares = np.convolve(np.append(self.change**2, 0), np.ones(horizon))[horizon:]
+            realised = np.sqrt(squares / horizon)
             with np.errstate(all="ignore"):
                 targets = np.log(np.maximum(realised / self.volatility, _TARGET_FLOOR))
             targets[self.volatility == 0] = np.nan

@@ -108,7 +108,8 @@ class Workspace:
         from esnfed_client.own_report import keep_result
 
         keep_result(self, files)
-        if isinstance(self.job.strategy, FromGrams):
+        # A private run that resumes reads the whole table, so it needs no bookmark.
+        if isinstance(self.job.strategy, FromGrams) and self.job.privacy.epsilon is None:
             model = Model.from_bytes(files[MODEL_FILE])
             features = Features.of(model.members[0].reservoir, model.scaling)
             folder, design = self.folder / "runs" / self.run_id, self.design(features)

@@ -70,7 +70,7 @@ def simulate(
         members = [
             SimulatedSite(name, panel, policy, Path(scratch, "sites", name)) for name, panel in panels.items()
         ]
-        if job.resumes is not None:
+        if job.resumes is not None and job.privacy.epsilon is None:
             _bring_bookmarks(job, members)
         run(job, members, result, progress)
         files = {Path(path.name): path.read_bytes() for path in result.iterdir() if path.is_file()}

@@ -141,3 +141,14 @@ def test_a_site_with_nothing_usable_answers_zeros(task):
     workspace = workspace_of(job, table_for(job, 1).with_columns(a=None, y=np.nan), 0)
     for query in any_queries(job, np.random.default_rng(0)):
         assert not flatten(workspace.answer(query), query.shapes(job)).any()
+
+
+@pytest.mark.parametrize("size", 10.0 ** np.arange(7, 13))
+def test_a_huge_unit_leaves_no_rounding_in_the_volatility_of_others(size):
+    ranges = {"a": (-4, 4), "b": (-4, 4), "y": (-1e30, 1e30)}
+    job = private_job("volatility", entities=True, privacy={"ranges": ranges}, validation={"holdout": 0})
+    table = table_for(job, 4000, length=20)
+    huge = table.with_columns(y=pl.when(pl.col("id") == 0).then(pl.col("y") * size).otherwise("y"))
+    knots = np.tile(np.linspace(-2, 2, 5), (len(input_names(job.data, job.task)), 1))
+    query = q.Marginals(share=1, input_knots=knots, target_knots=knots[0])
+    assert distance(job, query, [workspace_of(job, each, 0) for each in (table, huge)]) <= 1

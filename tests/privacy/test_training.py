@@ -7,6 +7,7 @@ import pytest
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.monitoring import evaluate
+from esnfed_core.results import BOOKMARK_FILE
 from esnfed_core.scaling import Scaling
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments import privacy as cases
@@ -92,6 +93,7 @@ def test_a_search_is_paid_for_and_finds_the_reservoir_that_hears_its_inputs():
 def test_a_resumed_run_keeps_what_was_learnt_and_can_forget_it(tmp_path, task):
     job = private_job(task, entities=True, epsilon=20)
     simulate(job, table_for(job, ROWS), tmp_path / "first")
+    assert not list(tmp_path.rglob(BOOKMARK_FILE))
 
     def resumed(table, **strategy):
         strategy |= {"resume": str(tmp_path / "first")}
