@@ -17,7 +17,7 @@ from os import environ
 import numpy as np
 
 from esnfed_core.reservoir import warm_up
-from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.reservoir.settings import ReservoirSettings
 
 FOLDS = 5
 # (rows, how many histories have that many), inputs, targets

@@ -16,7 +16,7 @@ from esnfed import EchoStateNetwork, privacy, topologies
 from sklearn.metrics import roc_auc_score
 
 from esnfed_core.metrics import nrmse, rmse
-from esnfed_core.monitoring import evaluate
+from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations.experiments.output import markdown
 from esnfed_simulations.experiments.privacy import credit, narma, ted
 

@@ -21,8 +21,8 @@ from esnfed_client.policy import Policy
 from esnfed_client.site import Site
 from esnfed_client.sketch import sketch_records
 from esnfed_core.datasets import narma10
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.base import Features

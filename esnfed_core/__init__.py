@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from esnfed_core.metrics import nrmse as nrmse
     from esnfed_core.metrics import r2_score as r2_score
     from esnfed_core.metrics import rmse as rmse
-    from esnfed_core.model import Model as Model
-    from esnfed_core.model import load_model as load_model
+    from esnfed_core.models.model import Model as Model
+    from esnfed_core.models.model import load_model as load_model
+    from esnfed_core.models.monitoring import evaluate as evaluate
     from esnfed_core.networks import DeepEchoStateNetwork as DeepEchoStateNetwork
     from esnfed_core.networks import EchoStateNetwork as EchoStateNetwork
     from esnfed_core.readout import ridge_statistics as ridge_statistics
@@ -23,9 +24,10 @@ _HOMES = {
     "DeepEchoStateNetwork": "networks",
     "EchoStateNetwork": "networks",
     "EsnfedError": "errors",
-    "Model": "model",
+    "Model": "models.model",
     "Reservoir": "reservoir",
-    "load_model": "model",
+    "evaluate": "models.monitoring",
+    "load_model": "models.model",
     "mae": "metrics",
     "mse": "metrics",
     "nrmse": "metrics",

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from esnfed_core import checks
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError
-from esnfed_core.network import Network
+from esnfed_core.networks.base import Network
 from esnfed_core.readout import ridge_statistics, solve_readout
 from esnfed_core.reservoir.layout import edges
 from esnfed_core.reservoir.reservoir import POOLS

@@ -39,6 +39,19 @@ class Settings(BaseModel):
         return cls.parse(read_toml(Path(path)), str(path))
 
 
+class SettingsFile(Settings):
+    """A whole file of settings, which says what format it is in."""
+
+    version: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_formats(cls, table: Any) -> Any:
+        if isinstance(table, Mapping) and table.get("version", 1) != 1:
+            raise ValueError(f"this is in format {table['version']!r}. Upgrade esnfed-flower to read it.")
+        return table
+
+
 def nearest_advice(name: str, known: list[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), known, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(known)}."

@@ -13,7 +13,6 @@ app = typer.Typer(
     help="Train one Echo State Network across institutions that cannot share their records.",
     add_completion=False,
     no_args_is_help=True,
-    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for commands in (simulation, files, models, deployment, audit, budget):

@@ -10,13 +10,13 @@ from esnfed_cli.output import print_scores
 from esnfed_core.errors import EsnfedError
 
 if TYPE_CHECKING:
-    from esnfed_core.model import Link, Model
+    from esnfed_core.models.model import Link, Model
     from esnfed_core.tables.settings import FileSettings
 
 ModelPath = Annotated[Path, typer.Argument(help="A model file, or the folder of a run.")]
 DataPath = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
 PolicyPath = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A policy whose [file] table maps column names.")
+    Path | None, typer.Option(metavar="FILE", help="A site's policy, for its own column names.")
 ]
 LanguageModel = Annotated[
     str | None,
@@ -35,7 +35,7 @@ def predict(
     language_model: LanguageModel = None,
 ) -> None:
     """Score new data with a model."""
-    from esnfed_core.model import load_model
+    from esnfed_core.models.model import load_model
     from esnfed_core.tables import write_csv
 
     if out.resolve() in {path.resolve() for path in (model, data, state, policy) if path is not None}:
@@ -63,11 +63,11 @@ def evaluate(
     language_model: LanguageModel = None,
 ) -> None:
     """Report on a model against new data, with input drift."""
-    from esnfed_core import monitoring
     from esnfed_core.files import write_atomically
-    from esnfed_core.model import load_model
+    from esnfed_core.models import monitoring
+    from esnfed_core.models.model import load_model
+    from esnfed_core.models.results import RECORD_FILE, REPORT_FILE
     from esnfed_core.report import render_report
-    from esnfed_core.results import RECORD_FILE, REPORT_FILE
 
     if (out / RECORD_FILE).exists():
         raise EsnfedError(f"{out} holds a training run, whose report would be lost. Choose another folder.")
@@ -89,7 +89,7 @@ def inspect(
     """Show what a model needs, and how it was trained."""
     import tomli_w
 
-    from esnfed_core.model import load_model
+    from esnfed_core.models.model import load_model
 
     description = load_model(model).describe()
     typer.echo(json.dumps(description, indent=1) if as_json else tomli_w.dumps(_without_nulls(description)))

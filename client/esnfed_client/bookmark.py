@@ -14,12 +14,12 @@ import polars as pl
 
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Flags, Floats, Integers
-from esnfed_core.design import Design
 from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_core.examples import positions
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.results import BOOKMARK_FILE
-from esnfed_core.signals import blank_memory, trace_signals
+from esnfed_core.forecast.signals import blank_memory, trace_signals
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import positions
+from esnfed_core.models.results import BOOKMARK_FILE
 from esnfed_core.tables import Panel
 from esnfed_protocols.job import Job
 

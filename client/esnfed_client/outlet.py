@@ -15,8 +15,8 @@ from esnfed_client.sketch import sketch_records
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
-from esnfed_core.model import MODEL_FILE, Model
-from esnfed_core.results import VALIDATED_FILE
+from esnfed_core.models.model import MODEL_FILE, Model
+from esnfed_core.models.results import VALIDATED_FILE
 from esnfed_core.tables import Source
 from esnfed_protocols import codec
 from esnfed_protocols.answer import count_values, flatten

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from esnfed_client.workspace import Workspace
-from esnfed_core.baselines import penalised_weights
-from esnfed_core.calibration import fit_probabilities, out_of_fold_histogram
-from esnfed_core.design import Design
-from esnfed_core.evaluation import tally_model
 from esnfed_core.files import write_atomically
-from esnfed_core.model import MODEL_FILE, Member, Model
+from esnfed_core.learning.baselines import penalised_weights
+from esnfed_core.learning.calibration import fit_probabilities, out_of_fold_histogram
+from esnfed_core.learning.design import Design
+from esnfed_core.models.evaluation import tally_model
+from esnfed_core.models.model import MODEL_FILE, Member, Model
+from esnfed_core.models.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, VALIDATED_FILE
+from esnfed_core.models.summary import summarise
 from esnfed_core.report import ALONE, render_report
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, VALIDATED_FILE
 from esnfed_core.solvers.ridge import solve_ridge, validate_ridge
-from esnfed_core.summary import summarise
 from esnfed_protocols.queries.base import Features
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.settings import Settings
+from esnfed_core.settings import SettingsFile
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
@@ -16,10 +16,9 @@ from esnfed_protocols.queries import AnyQuery, Query
 Count = Annotated[int, Field(ge=1)]
 
 
-class Policy(Settings):
+class Policy(SettingsFile):
     """`Policy()` is the safe default. docs/security.md and docs/privacy.md explain each key."""
 
-    version: int = 1
     file: FileSettings = Field(default_factory=FileSettings)
     columns: tuple[str, ...] | None = None  # as the site's file spells them; None permits all
 
@@ -45,13 +44,6 @@ class Policy(Settings):
     max_open_runs: Count = 4
     idle_minutes: Annotated[float, Field(gt=0)] = 60
     cache_megabytes: Annotated[int, Field(ge=0)] = 512
-
-    @field_validator("version")
-    @classmethod
-    def _refuse_newer_formats(cls, version: int) -> int:
-        if version != 1:
-            raise ValueError(f"this policy is in format {version}. Upgrade esnfed-flower to use it.")
-        return version
 
     @field_validator("summed_queries", "unsummed_queries")
     @classmethod

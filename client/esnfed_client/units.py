@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Flags, Floats, Integers
-from esnfed_core.design import Design
 from esnfed_core.errors import Refusal
-from esnfed_core.examples import Examples, positions
-from esnfed_core.folds import draw_lots
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import Examples, positions
+from esnfed_core.learning.folds import draw_lots
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.tables import Panel
 from esnfed_core.tables.ordering import carry_forward

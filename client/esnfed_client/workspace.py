@@ -6,11 +6,11 @@ from pathlib import Path
 
 from esnfed_client.bookmark import Bookmark, keep_bookmark
 from esnfed_core.arrays import Arrays, Floats, Integers
-from esnfed_core.design import Design
 from esnfed_core.errors import Refusal
-from esnfed_core.examples import Examples
-from esnfed_core.folds import assign_parts
-from esnfed_core.model import MODEL_FILE, Model
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.folds import assign_parts
+from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job

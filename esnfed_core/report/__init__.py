@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import jinja2
 
-from esnfed_core.model import Model
+from esnfed_core.models.model import Model
 from esnfed_core.report.charts import charts_of
 
 ALONE = "This site alone"

@@ -9,8 +9,8 @@ from scipy import sparse
 from esnfed_core import checks
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.metrics import rmse
-from esnfed_core.network import Network
 from esnfed_core.networks import DeepEchoStateNetwork, EchoStateNetwork
+from esnfed_core.networks.base import Network
 from esnfed_core.reservoir.spectrum import square
 from esnfed_core.viz.charts import Chart, Trace
 

@@ -11,23 +11,13 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field, field_validator, model_validator
 
-from esnfed_core.settings import Settings
+from esnfed_core.settings import SettingsFile
 from esnfed_protocols.roster import Roster
 
-KIT_FORMAT = 1
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class KitFile(Settings):
-    format: int = KIT_FORMAT
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_newer_format(cls, table: object) -> object:
-        if isinstance(table, dict) and table.get("format", KIT_FORMAT) != KIT_FORMAT:
-            raise ValueError(f"this esnfed reads format {KIT_FORMAT}, not {table['format']!r}. Upgrade it.")
-        return table
-
+class KitFile(SettingsFile):
     def to_toml(self) -> bytes:
         return tomli_w.dumps(self.model_dump(mode="json"), multiline_strings=True).encode()
 

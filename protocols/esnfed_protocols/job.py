@@ -1,20 +1,22 @@
 """A job: the TOML file that says what to train."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.settings import Settings, read_toml
+from esnfed_core.learning.task import TaskSettings, ValidationSettings
+from esnfed_core.reservoir.settings import ReservoirSettings
+from esnfed_core.settings import Settings, SettingsFile, read_toml
 from esnfed_core.tables.settings import DataSettings
-from esnfed_core.task import TaskSettings, ValidationSettings
 from esnfed_protocols.privacy import PrivacySettings
 from esnfed_protocols.strategy import AnyStrategy, Ridge
 from esnfed_protocols.strategy.readouts import FromGrams
 
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+_MOST_NODES_TO_POOL_TWICE = 1500
 _PATH_KEYS = (("reservoir", "file"), ("strategy", "model"), ("strategy", "resume"))
 
 
@@ -25,8 +27,7 @@ class FederationSettings(Settings):
     deliver: bool = True
 
 
-class Job(Settings):
-    version: int = 1
+class Job(SettingsFile):
     data: DataSettings
     task: TaskSettings
     reservoir: ReservoirSettings = Field(default_factory=ReservoirSettings)
@@ -37,10 +38,14 @@ class Job(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_newer_formats(cls, table: Any) -> Any:
-        if isinstance(table, Mapping) and table.get("version", 1) != 1:
-            raise ValueError(f"this job is in format {table['version']!r}. Upgrade esnfed-flower to run it.")
-        return table
+    def _pool_once_when_large(cls, tables: Any) -> Any:
+        """Both poolings would make a large reservoir's Gram four times as large again."""
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            task, reservoir = tables["task"], ReservoirSettings.model_validate(tables["reservoir"])
+            nodes = max(reservoir.size or [0]) * max(reservoir.layers or [1])
+            if task["kind"] == "classify" and nodes > _MOST_NODES_TO_POOL_TWICE:
+                return {**tables, "task": {"pool": "last", **task}}
+        return tables
 
     @model_validator(mode="after")
     def _check_across_tables(self) -> Self:

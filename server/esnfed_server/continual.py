@@ -8,8 +8,8 @@ from esnfed_core import stored
 from esnfed_core.arrays import Arrays
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file
-from esnfed_core.model import Model, load_model
-from esnfed_core.results import RECORD_FILE, TOTALS_FILE
+from esnfed_core.models.model import Model, load_model
+from esnfed_core.models.results import RECORD_FILE, TOTALS_FILE
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.readouts import FromGrams
 

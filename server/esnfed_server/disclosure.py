@@ -1,6 +1,6 @@
 """What a job would have a site send, in words."""
 
-from esnfed_core.examples import input_names
+from esnfed_core.learning.examples import input_names
 from esnfed_protocols.job import Job
 from esnfed_server.tuning import candidates
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from esnfed_core import stored
 from esnfed_core.arrays import Floats
-from esnfed_core.baselines import fit_baselines, idle_reservoir
-from esnfed_core.calibration import fit_interval, fit_probabilities
-from esnfed_core.model import Member, Model
-from esnfed_core.scaling import Scaling
-from esnfed_core.warm_up import rows_to_settle
+from esnfed_core.learning.baselines import fit_baselines, idle_reservoir
+from esnfed_core.learning.calibration import fit_interval, fit_probabilities
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.models.model import Member, Model
+from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.statistics import Evaluation, FoldReadouts
 from esnfed_server.continual import EarlierRun, totals_file

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.examples import input_names
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.examples import input_names
+from esnfed_core.learning.scaling import Scaling
 from esnfed_protocols.queries.statistics import Moments
 from esnfed_server.federation import Federation
 

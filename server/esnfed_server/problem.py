@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from esnfed_core.arrays import Arrays, Floats
-from esnfed_core.baselines import penalised_weights
-from esnfed_core.evaluation import Tallies
-from esnfed_core.model import Member, Model
+from esnfed_core.learning.baselines import penalised_weights
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.learning.triangles import from_triangles
+from esnfed_core.models.evaluation import Tallies
+from esnfed_core.models.model import Member, Model
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.solvers.losses import LossName, Probe, Totals
 from esnfed_core.solvers.ridge import Choice, validate_ridge
 from esnfed_core.solvers.solution import Solution, Training
-from esnfed_core.triangles import from_triangles
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.rounds import Gradients
 from esnfed_protocols.queries.statistics import Calibration, FoldReadouts, Grams

@@ -12,10 +12,10 @@ from typing import Any
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
-from esnfed_core.model import MODEL_FILE
+from esnfed_core.models.model import MODEL_FILE
+from esnfed_core.models.results import RECORD_FILE, RECORD_VERSION, REPORT_FILE, VALIDATED_FILE
+from esnfed_core.models.summary import summarise
 from esnfed_core.report import render_report
-from esnfed_core.results import RECORD_FILE, RECORD_VERSION, REPORT_FILE, VALIDATED_FILE
-from esnfed_core.summary import summarise
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport

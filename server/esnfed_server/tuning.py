@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_protocols.job import Job
 from esnfed_server.federation import Federation
 from esnfed_server.problem import Problem

@@ -14,8 +14,8 @@ from esnfed_client.policy import Policy
 from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.model import Model, load_model
-from esnfed_core.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
+from esnfed_core.models.model import Model, load_model
+from esnfed_core.models.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import tomli_w
 
-from esnfed_core.model import load_model
+from esnfed_core.models.model import load_model
 from support.samples import CREDIT_JOB, esnfed
 
 

@@ -98,7 +98,7 @@ def test_a_name_or_key_is_on_the_roster_once(kits, tmp_path):
         (lambda folder: provision.create_hub(folder, "hub", 1, 1), "must differ"),
         (lambda folder: provision.create_hub(folder, "hub", 70_000, 1), "65535"),
         (lambda folder: serve_hub(HubKit(folder)), "not a hub's folder"),
-        (lambda folder: Card.parse({"format": 2, "new": 1}, "card"), "Upgrade"),
+        (lambda folder: Card.parse({"version": 2, "new": 1}, "card"), "Upgrade"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, attempt, words):

@@ -8,7 +8,7 @@ import pytest
 import tomli_w
 
 from esnfed_client.audit import AuditLog
-from esnfed_core.model import load_model
+from esnfed_core.models.model import load_model
 from esnfed_simulations import simulate
 from support.isolation import run_isolated
 from support.samples import CREDIT_JOB, NARMA_JOB, narma_frame

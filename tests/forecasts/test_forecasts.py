@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_core.examples import Examples
-from esnfed_core.folds import assign_parts
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.folds import assign_parts
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations import simulate

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 from esnfed_core import stored
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
-from esnfed_core.model import Model, load_model
+from esnfed_core.models.model import Model, load_model
 from esnfed_simulations import simulate
 from support.samples import NARMA_JOB, narma_frame
 

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from esnfed_client.workspace import Workspace
-from esnfed_core.examples import input_names
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.examples import input_names
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.answer import flatten
 from esnfed_protocols.queries import private as q

@@ -14,8 +14,8 @@ from esnfed_cli.main import app
 from esnfed_client.ledger import LEDGER_FILE, Ledger
 from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.privacy import rho_of

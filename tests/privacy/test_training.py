@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.monitoring import evaluate
-from esnfed_core.results import BOOKMARK_FILE
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.models.monitoring import evaluate
+from esnfed_core.models.results import BOOKMARK_FILE
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments import privacy as cases
 from support.private import private_job, table_for

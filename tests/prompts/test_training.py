@@ -10,9 +10,9 @@ import pytest
 
 from esnfed_client.policy import Policy
 from esnfed_client.site import Site
-from esnfed_core import monitoring
 from esnfed_core.errors import EsnfedError
-from esnfed_core.model import load_model
+from esnfed_core.models import monitoring
+from esnfed_core.models.model import load_model
 from esnfed_core.prompts import Controller
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query

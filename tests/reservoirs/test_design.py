@@ -4,7 +4,7 @@ from scipy import sparse
 
 from esnfed_core import EchoStateNetwork, topologies
 from esnfed_core.errors import EsnfedError
-from esnfed_core.reservoir.design import ReservoirSettings, _unit_links
+from esnfed_core.reservoir.settings import ReservoirSettings, _unit_links
 
 
 def weights_of(reservoir):

@@ -13,7 +13,7 @@ import pytest
 
 import esnfed_core
 from esnfed_core.reservoir import warm_up
-from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.reservoir.settings import ReservoirSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +27,8 @@ def python(*arguments, cwd=ROOT, **environment):
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("esnfed_core", "numpy"), ("esnfed_core.reservoir.design", "numba scipy networkx")]
+    ("module", "heavy"),
+    [("esnfed_core", "numpy"), ("esnfed_core.reservoir.settings", "numba scipy networkx")],
 )
 def test_imports_are_light(module, heavy):
     assert not set(heavy.split()) & set(python("-c", f"import sys, {module}; print(*sys.modules)").split())

@@ -10,10 +10,10 @@ import pytest
 from esnfed_client.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError
-from esnfed_core.model import MODEL_FILE, Member, Model
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.results import VALIDATED_FILE
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.models.model import MODEL_FILE, Member, Model
+from esnfed_core.models.results import VALIDATED_FILE
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import count_values

@@ -8,7 +8,7 @@ from scipy import stats
 from esnfed_client.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.datasets import narma10
-from esnfed_core.model import MODEL_FILE, load_model
+from esnfed_core.models.model import MODEL_FILE, load_model
 from esnfed_server.training import train
 from support.fallible_sites import Consortium, make_job, make_table
 

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from esnfed_client.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.solvers.losses import Probe
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from esnfed_client.policy import Policy
-from esnfed_core.baselines import penalised_weights
 from esnfed_core.errors import EsnfedError
-from esnfed_core.model import load_model
+from esnfed_core.learning.baselines import penalised_weights
+from esnfed_core.models.model import load_model
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations import local, simulate

@@ -14,7 +14,7 @@ import tomli_w
 
 from esnfed_client.audit import AUDIT_FILE, AuditLog
 from esnfed_client.policy import Policy
-from esnfed_core.model import load_model
+from esnfed_core.models.model import load_model
 from esnfed_deploy.processes import end
 from esnfed_deploy.runs import train_at_hub
 from esnfed_deploy.trial import Trial

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from esnfed_core.design import Design
-from esnfed_core.examples import Examples
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import Examples
 from esnfed_core.tables import read_panel
 
 

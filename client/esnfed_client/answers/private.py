@@ -11,10 +11,10 @@ from esnfed_client.units import Chunk, clock, cut_into_units, project
 from esnfed_client.workspace import Workspace
 from esnfed_core import stored
 from esnfed_core.arrays import Floats
-from esnfed_core.calibration import probabilities
-from esnfed_core.examples import Examples
+from esnfed_core.learning.calibration import probabilities
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.triangles import to_triangles
 from esnfed_core.solvers.losses import huber, logistic
-from esnfed_core.triangles import to_triangles
 from esnfed_protocols.queries import private as q
 
 

@@ -8,10 +8,10 @@ from esnfed_client.answers.base import Answer, answer
 from esnfed_client.workspace import Workspace
 from esnfed_core import stored
 from esnfed_core.arrays import Flags, Floats, Integers
-from esnfed_core.calibration import probabilities
 from esnfed_core.errors import Refusal
-from esnfed_core.evaluation import tally_classes, tally_model
-from esnfed_core.examples import positions
+from esnfed_core.learning.calibration import probabilities
+from esnfed_core.learning.examples import positions
+from esnfed_core.models.evaluation import tally_classes, tally_model
 from esnfed_core.prompts import Controller, adam_step, cross_entropy
 from esnfed_protocols.queries.base import Features, Query
 from esnfed_protocols.queries.prompts import (

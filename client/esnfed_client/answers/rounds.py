@@ -7,9 +7,9 @@ import numpy as np
 from esnfed_client.answers.base import Answer, answer
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
-from esnfed_core.baselines import penalised_weights
-from esnfed_core.design import Design
 from esnfed_core.errors import Refusal
+from esnfed_core.learning.baselines import penalised_weights
+from esnfed_core.learning.design import Design
 from esnfed_core.solvers.averaging import OwnRidge
 from esnfed_core.solvers.losses import add_up
 from esnfed_core.solvers.ridge import solve_ridge, squared_errors, validate_ridge

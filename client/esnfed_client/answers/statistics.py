@@ -4,11 +4,11 @@ import numpy as np
 
 from esnfed_client.answers.base import Answer, answer
 from esnfed_client.workspace import Workspace
-from esnfed_core.calibration import out_of_fold_histogram
 from esnfed_core.errors import Refusal
-from esnfed_core.evaluation import tally_model
-from esnfed_core.examples import washouts
-from esnfed_core.triangles import to_triangles
+from esnfed_core.learning.calibration import out_of_fold_histogram
+from esnfed_core.learning.examples import washouts
+from esnfed_core.learning.triangles import to_triangles
+from esnfed_core.models.evaluation import tally_model
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.statistics import Calibration, Evaluation, Grams, Moments
 

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.learning.task import TaskSettings
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.settings import Settings, nearest_advice
 from esnfed_core.tables.settings import DataSettings
-from esnfed_core.task import TaskSettings
 from esnfed_protocols.privacy.accounting import rho_of
 from esnfed_protocols.strategy import StrategySettings
 from esnfed_protocols.strategy.readouts import FedAvg

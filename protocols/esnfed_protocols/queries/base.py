@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 from esnfed_core import stored
-from esnfed_core.examples import input_names
+from esnfed_core.learning.examples import input_names
+from esnfed_core.learning.scaling import Scaling
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.scaling import Scaling
 from esnfed_protocols.job import Job
 from esnfed_protocols.wire import Wire, WireArray, WireFloats
 

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
-from esnfed_core.examples import input_names
+from esnfed_core.learning.examples import input_names
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.reservoir.weights import ACTIVATIONS
 from esnfed_protocols.job import Job

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from esnfed_core.errors import Refusal
-from esnfed_core.evaluation import tally_shapes
-from esnfed_core.model import Model
+from esnfed_core.models.evaluation import tally_shapes
+from esnfed_core.models.model import Model
 from esnfed_core.prompts import Controller
 from esnfed_core.reservoir import Reservoir
 from esnfed_protocols.codec import Blob

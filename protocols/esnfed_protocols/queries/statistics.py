@@ -5,10 +5,10 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from esnfed_core.calibration import histogram_shape
-from esnfed_core.evaluation import tally_shapes
-from esnfed_core.examples import input_names
-from esnfed_core.model import Model
+from esnfed_core.learning.calibration import histogram_shape
+from esnfed_core.learning.examples import input_names
+from esnfed_core.models.evaluation import tally_shapes
+from esnfed_core.models.model import Model
 from esnfed_core.reservoir import Reservoir
 from esnfed_protocols.codec import Blob
 from esnfed_protocols.job import Job

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from esnfed_core.learning.task import TaskSettings
 from esnfed_core.settings import Settings
-from esnfed_core.task import TaskSettings
 
 
 class StrategySettings(Settings):

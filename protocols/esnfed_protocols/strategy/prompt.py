@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from esnfed_core.task import TaskSettings
+from esnfed_core.learning.task import TaskSettings
 from esnfed_protocols.strategy.base import StrategySettings
 
 # Keeping labels at the sites takes one backward pass for each class.

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from esnfed_core.learning.task import TaskSettings
 from esnfed_core.solvers.solution import MOST_ROUNDS
-from esnfed_core.task import TaskSettings
 from esnfed_protocols.roster import NAME_PATTERN
 from esnfed_protocols.strategy.base import StrategySettings
 

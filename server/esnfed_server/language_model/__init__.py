@@ -7,9 +7,9 @@ from importlib.util import find_spec
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.calibration import probabilities
 from esnfed_core.errors import EsnfedError
-from esnfed_core.model import Link, Model
+from esnfed_core.learning.calibration import probabilities
+from esnfed_core.models.model import Link, Model
 from esnfed_core.prompts import outcome_logits, project
 from esnfed_protocols.strategy.prompt import MAX_TOKENS
 from esnfed_server.language_model.base import LanguageModel, Wiring

@@ -3,7 +3,7 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.calibration import probabilities
+from esnfed_core.learning.calibration import probabilities
 from esnfed_server.language_model.base import LanguageModel, PullBack, Wiring
 
 VOCABULARY = 256

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.calibration import SCORE_EDGES, fit_probabilities
-from esnfed_core.model import Member
+from esnfed_core.learning.calibration import SCORE_EDGES, fit_probabilities
+from esnfed_core.models.model import Member
 from esnfed_protocols.queries import private as q
 from esnfed_server.private.asking import Asker
 from esnfed_server.private.fitting import Estimate

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.triangles import from_triangles
+from esnfed_core.learning.triangles import from_triangles
 from esnfed_protocols.queries import private as q
 from esnfed_protocols.strategy.readouts import Huber
 from esnfed_server.private.asking import PROBE_SHARE, Asker, Noisy

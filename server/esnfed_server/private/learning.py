@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Arrays
-from esnfed_core.examples import input_names, washouts
-from esnfed_core.model import Member, Model
+from esnfed_core.learning.examples import input_names, washouts
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.models.model import Member, Model
+from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
-from esnfed_core.warm_up import rows_to_settle
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.queries.private import check_bounded

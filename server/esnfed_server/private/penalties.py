@@ -3,7 +3,7 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.baselines import penalised_weights
+from esnfed_core.learning.baselines import penalised_weights
 from esnfed_core.solvers.ridge import solve_ridge
 from esnfed_core.solvers.sparse import solve_elastic_net
 from esnfed_protocols.job import Job

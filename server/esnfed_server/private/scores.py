@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.calibration import probabilities
-from esnfed_core.evaluation import RELIABILITY_BINS, Tallies
-from esnfed_core.model import Model
-from esnfed_core.summary import summarise
+from esnfed_core.learning.calibration import probabilities
+from esnfed_core.models.evaluation import RELIABILITY_BINS, Tallies
+from esnfed_core.models.model import Model
+from esnfed_core.models.summary import summarise
 from esnfed_protocols.queries import private as q
 from esnfed_protocols.queries.base import Features
 from esnfed_server.private.asking import Asker

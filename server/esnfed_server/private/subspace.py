@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Floats
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.learning.task import TaskSettings
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.scaling import Scaling
-from esnfed_core.task import TaskSettings
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.private import Blocks
 from esnfed_server.private.survey import Survey

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.examples import input_names
-from esnfed_core.forecasting import signal_names
-from esnfed_core.scaling import Scaling
-from esnfed_core.task import TaskSettings
+from esnfed_core.forecast.outlook import signal_names
+from esnfed_core.learning.examples import input_names
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.learning.task import TaskSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries import private as q
 from esnfed_server.private.asking import MARGINALS_SHARE, SPACING_SHARE, Asker

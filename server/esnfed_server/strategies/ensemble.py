@@ -1,7 +1,7 @@
 """An ensemble: each site trains ridge on a reservoir of its own, and predictions are averaged by size."""
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.model import Member
+from esnfed_core.models.model import Member
 from esnfed_core.reservoir import Reservoir
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.rounds import OwnMember

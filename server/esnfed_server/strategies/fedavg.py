@@ -6,7 +6,7 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.model import Member
+from esnfed_core.models.model import Member
 from esnfed_core.solvers.averaging import ConjugateSteps
 from esnfed_protocols.queries.rounds import GramProduct, LocalEpochs
 from esnfed_protocols.strategy.readouts import FedAvg

@@ -1,6 +1,6 @@
 """Ridge: one sum of Grams gives the penalty and the exact pooled solution."""
 
-from esnfed_core.model import Member
+from esnfed_core.models.model import Member
 from esnfed_core.solvers.ridge import solve_ridge
 from esnfed_server.problem import Fit, Problem
 

@@ -10,13 +10,13 @@ from scipy import sparse
 
 from esnfed_core import checks
 from esnfed_core.arrays import Floats
-from esnfed_core.baselines import penalised_weights
-from esnfed_core.design import Design
 from esnfed_core.errors import EsnfedError
-from esnfed_core.examples import Examples
-from esnfed_core.folds import assign_parts
+from esnfed_core.learning.baselines import penalised_weights
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.folds import assign_parts
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.reservoir.design import ReservoirSettings
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.reservoir.spectrum import spectral_radius
 from esnfed_core.solvers.ridge import solve_ridge, validate_ridge
 from esnfed_core.tables import Source, read_panel

@@ -10,8 +10,8 @@ import polars as pl
 from esnfed_core.arrays import Floats
 from esnfed_core.datasets import load_credit_default, narma10, ted_spread_frame
 from esnfed_core.metrics import nrmse, rmse
-from esnfed_core.model import Model
-from esnfed_core.monitoring import evaluate
+from esnfed_core.models.model import Model
+from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations.simulation import Run, simulate
 
 EPSILONS = (0.5, 1, 3, 8)

@@ -30,7 +30,7 @@ def credit() -> pl.DataFrame:
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics import brier_score_loss, roc_auc_score
 
-    from esnfed_core.monitoring import evaluate
+    from esnfed_core.models.monitoring import evaluate
 
     panel, banks = demo.credit_panel(), demo.banks()
     scores = {}

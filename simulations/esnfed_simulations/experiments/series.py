@@ -10,7 +10,7 @@ import polars as pl
 from esnfed_core import datasets
 from esnfed_core.arrays import Floats
 from esnfed_core.metrics import nrmse
-from esnfed_core.model import Model
+from esnfed_core.models.model import Model
 from esnfed_simulations.simulation import Run, simulate
 
 NAMES = ("NARMA-10", "Mackey-Glass", "Lorenz")

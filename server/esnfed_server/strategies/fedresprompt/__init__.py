@@ -6,10 +6,10 @@ from typing import Any
 
 from esnfed_core import stored
 from esnfed_core.errors import EsnfedError
-from esnfed_core.evaluation import Tallies
-from esnfed_core.model import Member, Model
+from esnfed_core.models.evaluation import Tallies
+from esnfed_core.models.model import Member, Model
+from esnfed_core.models.summary import summarise
 from esnfed_core.solvers.ridge import solve_ridge
-from esnfed_core.summary import summarise
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.prompts import (
     MAX_CONTROLLER_VALUES,

@@ -9,8 +9,8 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.evaluation import Tallies
-from esnfed_core.model import Model
+from esnfed_core.models.evaluation import Tallies
+from esnfed_core.models.model import Model
 from esnfed_protocols.queries.prompts import (
     Begin,
     Feedback,

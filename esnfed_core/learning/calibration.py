@@ -3,7 +3,7 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.design import Design
+from esnfed_core.learning.design import Design
 
 # Least-squares scores of one-hot targets lie about [0, 1].
 SCORE_EDGES = np.linspace(-0.5, 1.5, 257)

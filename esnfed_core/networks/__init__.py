@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from esnfed_core import checks
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.network import Network
+from esnfed_core.networks.base import Network
 from esnfed_core.reservoir import Layer
 from esnfed_core.reservoir.spectrum import rescaled, square
 from esnfed_core.reservoir.weights import MAX_INPUTS, MAX_LAYERS, MAX_WEIGHTS

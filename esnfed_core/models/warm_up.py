@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from esnfed_core.model import Member
+from esnfed_core.models.model import Member
 
 _LONGEST = 2000
 # In standard deviations of the target.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.evaluation import Tallies
-from esnfed_core.model import Model
+from esnfed_core.models.evaluation import Tallies
+from esnfed_core.models.model import Model
 
 _Z_95 = 1.96
 _ROC_POINTS = 101

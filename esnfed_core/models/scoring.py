@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.design import Design
 from esnfed_core.errors import EsnfedError
-from esnfed_core.evaluation import blend, central_level
-from esnfed_core.examples import Examples, forecast_inputs, positions
-from esnfed_core.forecasting import Outlook
-from esnfed_core.histories import Histories, History
-from esnfed_core.intervals import bounds
-from esnfed_core.model import Link, Model
+from esnfed_core.forecast.intervals import bounds
+from esnfed_core.forecast.outlook import Outlook
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import Examples, forecast_inputs, positions
+from esnfed_core.models.evaluation import blend, central_level
+from esnfed_core.models.histories import Histories, History
+from esnfed_core.models.model import Link, Model
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 

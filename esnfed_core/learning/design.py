@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.examples import Examples
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.scaling import Scaling
 from esnfed_core.reservoir import Reservoir, grams_of
-from esnfed_core.scaling import Scaling
 
 _BLOCK_VALUES = 1 << 21
 

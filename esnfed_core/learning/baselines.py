@@ -3,12 +3,12 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.forecasting import HAR_RATIOS, LOG_EWMA, N_CORE_INPUTS
+from esnfed_core.forecast.outlook import HAR_RATIOS, LOG_EWMA, N_CORE_INPUTS
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.learning.task import TaskSettings
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.reservoir.design import ReservoirSettings
-from esnfed_core.scaling import Scaling
+from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.solvers.ridge import solve_ridge, validate_ridge
-from esnfed_core.task import TaskSettings
 
 
 def idle_reservoir(n_inputs: int) -> Reservoir:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from esnfed_core.arrays import Flags, Floats, Integers
-from esnfed_core.forecasting import Outlook, signal_names
-from esnfed_core.signals import blank_memory
+from esnfed_core.forecast.outlook import Outlook, signal_names
+from esnfed_core.forecast.signals import blank_memory
+from esnfed_core.learning.task import TaskSettings
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
-from esnfed_core.task import TaskSettings
 
 LONGEST_DEFAULT_WASHOUT = 100
 

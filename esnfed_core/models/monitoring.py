@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.evaluation import tally_model
-from esnfed_core.examples import Examples, input_names
-from esnfed_core.model import Link, Model
-from esnfed_core.summary import summarise
+from esnfed_core.learning.examples import Examples, input_names
+from esnfed_core.models.evaluation import tally_model
+from esnfed_core.models.model import Link, Model
+from esnfed_core.models.summary import summarise
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 

@@ -7,9 +7,9 @@ import polars as pl
 
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import Refusal
-from esnfed_core.examples import Examples
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.task import ValidationSettings
 from esnfed_core.tables import Panel
-from esnfed_core.task import ValidationSettings
 
 UNUSED = -1
 # With fewer entities than this, a regression is validated on blocks of time instead.

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Flags, Floats
-from esnfed_core.calibration import class_histograms, probabilities
-from esnfed_core.design import Design
-from esnfed_core.examples import Examples
-from esnfed_core.intervals import bounds
-from esnfed_core.model import Link, Member, Model
+from esnfed_core.forecast.intervals import bounds
+from esnfed_core.learning.calibration import class_histograms, probabilities
+from esnfed_core.learning.design import Design
+from esnfed_core.learning.examples import Examples
+from esnfed_core.learning.task import TaskSettings
+from esnfed_core.models.model import Link, Member, Model
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.task import TaskSettings
 
 # Even in log-odds, so that rare defaults are ranked as finely as common ones.
 PROBABILITY_EDGES = 1 / (1 + np.exp(-np.linspace(-10, 10, 401)))

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.scaling import Scaling
-from esnfed_core.signals import CHANGE, EWMA, LEVEL, SIGNALS, YEAR, trace_signals
-from esnfed_core.task import TaskSettings
+from esnfed_core.forecast.signals import CHANGE, EWMA, LEVEL, SIGNALS, YEAR, trace_signals
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.learning.task import TaskSettings
 
 # Quoted series stand still for days. Floors, as shares of the year's volatility, keep logarithms finite.
 _INPUT_FLOOR = 0.1

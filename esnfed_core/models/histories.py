@@ -12,9 +12,9 @@ from esnfed_core import stored
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.intervals import pending_width
-from esnfed_core.model import Model
-from esnfed_core.signals import blank_memory
+from esnfed_core.forecast.intervals import pending_width
+from esnfed_core.forecast.signals import blank_memory
+from esnfed_core.models.model import Model
 from esnfed_core.tables import Panel
 
 FORMAT_VERSION = 1

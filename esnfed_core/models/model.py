@@ -11,16 +11,16 @@ import polars as pl
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.examples import input_names
 from esnfed_core.files import read_file, write_atomically
+from esnfed_core.learning.examples import input_names
+from esnfed_core.learning.scaling import Scaling
+from esnfed_core.learning.task import TaskSettings
 from esnfed_core.reservoir import Reservoir
-from esnfed_core.scaling import Scaling
 from esnfed_core.tables import Source
 from esnfed_core.tables.settings import DataSettings, FileSettings
-from esnfed_core.task import TaskSettings
 
 if TYPE_CHECKING:
-    from esnfed_core.scoring import Scorer
+    from esnfed_core.models.scoring import Scorer
 
 MODEL_FILE = "model.safetensors"
 FORMAT_VERSION = 1
@@ -83,13 +83,13 @@ class Model:
         self, source: Source, *, file: FileSettings | None = None, link: Link | None = None
     ) -> pl.DataFrame:
         """Score a file or data frame: what `esnfed predict` writes."""
-        from esnfed_core.scoring import predict
+        from esnfed_core.models.scoring import predict
 
         return predict(self, source, file, link)
 
     def scorer(self, state: str | Path | None = None) -> "Scorer":
         """Something that scores rows as they arrive, going on from a saved state if one is given."""
-        from esnfed_core.scoring import Scorer
+        from esnfed_core.models.scoring import Scorer
 
         return Scorer(self, state)
 
