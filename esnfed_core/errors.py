@@ -10,3 +10,7 @@ class EsnfedError(ValueError):
 
 class Refusal(EsnfedError):
     """A site's reason for not answering. It holds no data values, so the hub may read it."""
+
+
+class EsnfedWarning(UserWarning):
+    """A result that stands, but that its user should look at twice. The command prints it as a note."""

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -38,6 +39,15 @@ def write_atomically(contents: Mapping[Path, bytes], *, private: bool | Collecti
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    """For before long work, whose result would otherwise be lost."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.NamedTemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise EsnfedError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from None
 
 
 def _sync_folder(folder: Path) -> None:

@@ -65,7 +65,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise EsnfedError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise EsnfedError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        raise EsnfedError(f"{path} is not valid TOML in UTF-8: {error}. Is it the right file?") from None
 
 
 def _first_problem(error: ValidationError) -> str:

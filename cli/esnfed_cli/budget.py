@@ -18,7 +18,8 @@ def budget(
     from esnfed_client.ledger import Ledger
     from esnfed_client.policy import Policy
 
-    rules = Policy.load(policy or SiteKit(folder).policy_file)
+    own = SiteKit(folder).policy_file
+    rules = Policy.load(policy or own) if policy or own.exists() else Policy()
     if not folder.is_dir():
         raise EsnfedError(f"{folder} is not a site's folder. Check the path.")
     ledger = Ledger(folder, rules.total_epsilon, rules.total_delta)

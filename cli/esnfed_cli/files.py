@@ -59,6 +59,11 @@ def draft(
 
     tables = draft_job(data, target, Hints(sheet=sheet))
     typer.echo("# A draft: the roles below are guesses. Remove any input that is not known at the time.")
+    if tables["task"]["kind"] == "forecast":
+        typer.echo('# To predict the target on the same row, set kind = "regress".')
+        typer.echo(
+            "# If each column is one counterparty, set wide = true and name an entity, with no inputs."
+        )
     typer.echo(tomli_w.dumps(tables), nl=False)
     try:
         job = Job.parse(tables, "The draft")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from esnfed_cli.output import print_scores
+from esnfed_cli.output import notes_printed, print_scores
 from esnfed_core.errors import EsnfedError
 
 if TYPE_CHECKING:
@@ -40,19 +40,25 @@ def predict(
 
     if out.resolve() in {path.resolve() for path in (model, data, state, policy) if path is not None}:
         raise EsnfedError(f"--out would overwrite {out}, which this command reads. Choose another name.")
-    trained = load_model(model)
-    if state is None:
-        predictions = trained.predict(data, file=file_settings(policy), link=_link(trained, language_model))
-        write_csv(predictions, out)
-    else:
-        scorer = trained.scorer(state if state.exists() else None)
-        predictions = scorer.score(data, file=file_settings(policy))
-        # In this order, a failure can repeat rows but never skip them.
-        write_csv(predictions, out)
+    if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".safetensors"):
+        raise EsnfedError(f"Predictions are written as CSV, so {out} would mislead. Give it a .csv name.")
+    trained, file = load_model(model), file_settings(policy)
+    scorer = None if state is None else trained.scorer(state if state.exists() else None)
+    with notes_printed():
+        if scorer is None:
+            predictions = trained.predict(data, file=file, link=_link(trained, language_model))
+        else:
+            predictions = scorer.score(data, file=file)
+    if predictions.is_empty():
+        return typer.echo(f"No row is later than those already scored, so {out} is left as it was.")
+    # In this order, a failure can repeat rows but never skip them.
+    write_csv(predictions, out)
+    if scorer is not None and state is not None:
         scorer.save(state)
-    typer.echo(f"Wrote {len(predictions):,} rows to {out}")
-    if blank := predictions["prediction"].null_count():
+    typer.echo(f"Wrote {len(predictions):,} {'row' if len(predictions) == 1 else 'rows'} to {out}")
+    if trained.warm_up and (blank := predictions["prediction"].null_count()):
         typer.echo(f"{blank:,} are blank: a history's first {trained.warm_up} rows only warm the model up.")
+    return None
 
 
 def evaluate(

@@ -1,7 +1,9 @@
 """What commands print."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import typer
@@ -10,6 +12,15 @@ import typer
 def progress_printer() -> Callable[[str], None]:
     began = time.monotonic()
     return lambda line: typer.echo(f"{time.monotonic() - began:5.1f} s  {line}", err=True)
+
+
+@contextmanager
+def notes_printed() -> Iterator[None]:
+    """Warnings as plain lines."""
+    with warnings.catch_warnings(record=True) as notes:
+        yield
+    for note in notes:
+        typer.echo(f"Note: {note.message}", err=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -39,6 +50,8 @@ def print_scores(metrics: Mapping[str, Any] | None) -> None:
     contenders = {"This model": metrics, **metrics["baselines"]}
     rows = ([name, *(scores[key] for key in measures)] for name, scores in contenders.items())
     print_table([f"On {metrics['examples']:,} examples", *measures.values()], rows)
+    if metrics.get("auc") is not None:
+        typer.echo(f"The model's AUC is within ±{metrics['auc_margin']:.3f}, with 95% confidence.")
     if verdict := metrics.get("verdict"):
         typer.echo(f"Against the strongest alternative ({verdict['against']}): {verdict['result']}.")
 

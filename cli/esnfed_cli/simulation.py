@@ -27,13 +27,15 @@ def simulate(
     sites: Annotated[int | None, typer.Option(metavar="N", help="Share one file out among N sites.")] = None,
     engine: Annotated[str, typer.Option(metavar="local|flower|network", help="Where sites run.")] = "local",
     partition: Annotated[str, typer.Option(help="even, time, column:NAME or dirichlet:ALPHA.")] = "even",
-    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="Give every site this policy.")] = None,
+    policy: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Once for all sites, or once for each file.")
+    ] = None,
 ) -> None:
     """Run a job with simulated sites."""
     import esnfed_simulations
     from esnfed_client.policy import Policy
 
-    rules = None if policy is None else Policy.load(policy)
+    rules = [Policy.load(path) for path in policy or ()]
     run = esnfed_simulations.simulate(
         job, data, out, sites, engine, partition=partition, policy=rules, progress=progress_printer()
     )

@@ -1,7 +1,7 @@
 """How far a run has read each entity, so that a later run counts only what is new. It never leaves the site.
 
 A history is read up to its last row with a known target. The rows after that wait here, because a later
-file may hold only newer ones. An entity to classify is read once and whole, so only its id is kept.
+file may hold only newer ones. An entity to classify is read once and whole, so only how it ended is kept.
 """
 
 import json
@@ -33,7 +33,7 @@ _NEVER = np.iinfo(np.int64).min
 class Bookmark:
     features: str  # the digest of the reservoir and scaling that the states belong to
     ids: list[str]
-    read: Arrays  # a row for each id: "time", "signals", "states"
+    read: Arrays  # a row for each id: "time", "signals", "states"; or "ending" when classifying
     waiting: Arrays  # a row for each waiting row: "place" among the ids, "time", "inputs", "target"
 
     @classmethod
@@ -51,11 +51,17 @@ class Bookmark:
         ids = json.loads(arrays["ids"].tobytes())
         return cls(header["features"], ids, stored.within("read", arrays), stored.within("waiting", arrays))
 
-    def unread(self, panel: Panel) -> Panel:
+    def unread(self, panel: Panel, job: Job) -> Panel:
         """The panel's new rows, after the waiting rows of the same entities."""
         places = self.places(panel)
         entity, times = panel.entity_of_rows(), _times(panel)
-        if not self.read:
+        if job.task.kind == "classify":
+            known = places >= 0
+            if (_endings(panel, job)[known] != self.read["ending"][places[known]]).any():
+                raise Refusal(
+                    "entities that an earlier run counted now have later rows or other labels, and what "
+                    "they added cannot be taken back. Train without strategy.resume"
+                )
             return panel.take(np.flatnonzero(places[entity] < 0))
         new = np.flatnonzero(times > self._of(places, "time", _NEVER)[entity])
         owners = np.full(len(self.ids), -1)
@@ -87,7 +93,7 @@ class Bookmark:
         return self._of(self.places(panel), "signals", blank_memory(1))
 
     def states(self, panel: Panel) -> Floats | None:
-        return self._of(self.places(panel), "states", 0.0) if self.read else None
+        return self._of(self.places(panel), "states", 0.0) if "states" in self.read else None
 
     def places(self, panel: Panel) -> Integers:
         """Each entity's row here, or −1."""
@@ -109,6 +115,8 @@ def keep_bookmark(
     arrays: Arrays = {}
     if design.examples.per_entity:
         ids = (earlier.ids if earlier else []) + _ids(panel).filter(design.examples.usable).to_list()
+        read = {"ending": _endings(panel, job)[design.examples.usable]}
+        arrays = stored.nested("read", _stacked(earlier.read, read) if earlier else read)
     elif job.data.time is not None and panel.n_entities * design.reservoir.size <= MAX_STATES:
         ids, arrays = _histories(panel, design, earlier)
     else:
@@ -150,6 +158,13 @@ def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[
     newest = _where(rows | {"place": places[entity]}, ~is_read & (places[entity] >= 0))
     waiting = newest if waiting is None else _stacked(waiting, newest)
     return names, stored.nested("read", read) | stored.nested("waiting", waiting)
+
+
+def _endings(panel: Panel, job: Job) -> Integers:
+    """Each entity's last time, or its length if it has no times, and its label."""
+    last = panel.offsets[1:] - 1
+    when = np.diff(panel.offsets) if job.data.time is None else _times(panel)[last]
+    return np.column_stack([when, np.nan_to_num(panel.target[last], nan=-1).astype(np.int64)])
 
 
 def _where(arrays: Arrays, chosen: Flags) -> Arrays:

@@ -126,5 +126,6 @@ class Run:
 
 def _described(query: Query) -> str:
     if isinstance(query, NoisyQuery):
-        return f"{query.kind}, with noise for {query.share:.1%} of the run's budget"
+        units = "held-out" if query.held_out else "training"
+        return f"{query.kind}, with noise for {query.share:.1%} of the {units} units' budget"
     return query.kind

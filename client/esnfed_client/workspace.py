@@ -62,7 +62,7 @@ class Workspace:
     @cached_property
     def unread(self) -> Panel:
         """The rows that this run learns from: all of `panel`, unless an earlier run has counted some."""
-        return self.panel if self.bookmark is None else self.bookmark.unread(self.panel)
+        return self.panel if self.bookmark is None else self.bookmark.unread(self.panel, self.job)
 
     @cached_property
     def examples(self) -> Examples:

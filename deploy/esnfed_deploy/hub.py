@@ -69,7 +69,7 @@ def _listen(host: str, port: int) -> socket.socket:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise EsnfedError(
             f"Cannot listen on {join_address(host, port)}: {reason}. "
-            "Stop what holds the port, or move the hub with `esnfed hub renew`."
+            "Is the hub already running? If not, free the port, or move the hub with `esnfed hub renew`."
         ) from None
     # Connections inherit this. Without it each small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import read_file, write_atomically
+from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_deploy.adapter.control import HubAway, control
 from esnfed_protocols.job import Job
 from esnfed_server.kit import HubKit
@@ -35,6 +35,7 @@ def wait_for_hub(kit: HubKit, seconds: float) -> None:
 
 def attempt_run(kit: HubKit, job: Job, out: Path, progress: Progress, *, stream: bool = True) -> None:
     """Submit a job and follow it to its end. An interrupt stops it at the hub too."""
+    check_writable(out)
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     job_file, result = kit.runs / name / "job.toml", kit.runs / name / "result"
     with control(kit) as hub:

@@ -60,6 +60,8 @@ class Histories:
 
     def resume(self, panel: Panel) -> tuple[Panel, History]:
         """The rows not yet seen, with gaps filled from the past, and their entities' history."""
+        if not panel.n_rows:
+            return panel.take(np.zeros(0, np.int64)), History.blank(self._model, 0)
         places = self._find(panel)
         known = History.from_list(self._arrays)
         entity = places[panel.entity_of_rows()]
@@ -72,8 +74,6 @@ class Histories:
                 raise EsnfedError(f"Earlier times were of type {self._time_type}. Write these the same way.")
             self._time_type = str(panel.times.dtype)
             fresh &= panel.times.to_physical().to_numpy() > known.last_time[entity]
-        if not fresh.any():
-            raise EsnfedError("No complete row is later than those already scored. Give newer rows.")
         if not fresh.all():
             panel = panel.take(np.flatnonzero(fresh))
             places = self._find(panel)
@@ -105,8 +105,8 @@ class Histories:
 
     def _find(self, panel: Panel) -> Integers:
         """Each entity's row in the arrays, which grow to make room for new ones."""
-        names = [""] if panel.entities is None else panel.entities.to_list()
-        places = np.array([self._places.setdefault(name, len(self._places)) for name in names])
+        names = [""] * panel.n_entities if panel.entities is None else panel.entities.to_list()
+        places = np.array([self._places.setdefault(name, len(self._places)) for name in names], np.int64)
         if len(self._places) > len(self._arrays[0]):
             room = History.blank(self._model, len(self._places)).to_list()
             self._arrays = [np.concatenate(pair) for pair in zip(self._arrays, room, strict=True)]

@@ -1,21 +1,24 @@
 """Scoring tables with a model, all at once or day by day."""
 
+import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, EsnfedWarning
 from esnfed_core.forecast.intervals import bounds
 from esnfed_core.forecast.outlook import Outlook
 from esnfed_core.learning.design import Design
 from esnfed_core.learning.examples import Examples, forecast_inputs, positions
+from esnfed_core.models.cautions import caution
 from esnfed_core.models.evaluation import blend, central_level
 from esnfed_core.models.histories import Histories, History
 from esnfed_core.models.model import Link, Model
 from esnfed_core.tables import Panel, Source, read_panel
-from esnfed_core.tables.settings import FileSettings
+from esnfed_core.tables.settings import DataSettings, FileSettings
 
 
 class Scorer:
@@ -28,9 +31,8 @@ class Scorer:
         self._histories = Histories(model) if state is None else Histories.load(model, Path(state))
 
     def score(self, source: Source, *, file: FileSettings | None = None) -> pl.DataFrame:
-        """Score the rows that are later than those already seen."""
-        panel = _read(self.model, source, file, keep_unfilled=True)
-        panel, history = self._histories.resume(panel)
+        """Score the rows that are later than those already seen. There may be none."""
+        panel, history = self._histories.resume(_read(self.model, source, file))
         frame = _score_rows(self.model, panel, history)
         self._histories.remember(panel, history)
         return frame
@@ -40,16 +42,46 @@ class Scorer:
 
 
 def predict(model: Model, source: Source, file: FileSettings | None, link: Link | None) -> pl.DataFrame:
-    panel = _read(model, source, file)
-    if model.task.kind == "classify":
-        return _score_entities(model, panel, link)
-    return _score_rows(model, panel, History.blank(model, panel.n_entities, keep_states=False))
+    whole = _read(model, source, file)
+    if model.task.kind == "forecast" and np.isnan(whole.target).all():
+        raise EsnfedError(f"A forecast starts from past values of {model.data.target!r}. Give some.")
+    panel = _complete_rows(whole, model)
+    caution(model, panel)
+    if model.task.kind != "classify":
+        return _score_rows(model, panel, History.blank(model, panel.n_entities, keep_states=False))
+    scored = _score_entities(model, panel, link)
+    if whole.entities is None or panel.n_entities == whole.n_entities:
+        return scored
+    everyone = whole.entities.alias(scored.columns[0]).to_frame()
+    return everyone.join(scored, on=scored.columns[0], how="left", maintain_order="left")
 
 
-def _read(model: Model, source: Source, file: FileSettings | None, keep_unfilled: bool = False) -> Panel:
-    forecasts = model.task.kind == "forecast"
-    data = model.data if model.data.held_out is None else model.data.model_copy(update={"held_out": None})
-    return read_panel(source, data, need_target=forecasts, file=file, keep_unfilled=keep_unfilled)
+def _read(model: Model, source: Source, file: FileSettings | None) -> Panel:
+    data = _columns_to_score(model.data, forecasts=model.task.kind == "forecast")
+    return read_panel(source, data, file=file, keep_unfilled=True)
+
+
+@cache
+def _columns_to_score(data: DataSettings, forecasts: bool) -> DataSettings:
+    """Only a forecast looks at its target. Other models score whatever that column holds, or without it."""
+    return data.model_copy(update={"held_out": None, "target": data.target if forecasts else data.inputs[0]})
+
+
+def _complete_rows(panel: Panel, model: Model) -> Panel:
+    gaps = np.isnan(panel.inputs)
+    if panel.n_rows and not gaps.any():
+        return panel
+    lacking = ", ".join(repr(name) for name, gap in zip(model.data.inputs, gaps.T, strict=True) if gap.any())
+    complete = panel.take(np.flatnonzero(~gaps.any(axis=1)))
+    if not complete.n_rows:
+        raise EsnfedError(
+            f"Nothing can be scored: no history has a value of {lacking or 'anything'}. Check it."
+        )
+    note = f"Rows left out for having no value of {lacking} yet: {panel.n_rows - complete.n_rows:,}."
+    if lost := panel.n_entities - complete.n_entities:
+        note += f" Entities left with no prediction: {lost:,}."
+    warnings.warn(note, EsnfedWarning, stacklevel=4)
+    return complete
 
 
 def _score_entities(model: Model, panel: Panel, link: Link | None) -> pl.DataFrame:

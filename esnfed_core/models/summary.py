@@ -12,6 +12,7 @@ from esnfed_core.models.model import Model
 
 _Z_95 = 1.96
 _ROC_POINTS = 101
+_FEWEST_FOR_A_VERDICT = 30
 # A difference in loss below this share of the loss is rounding.
 _NEGLIGIBLE = 1e-9
 
@@ -29,7 +30,9 @@ def summarise(model: Model, tallies: Tallies) -> dict[str, Any]:
         summary["coverage"] = {"promised": promised, "measured": float(tallies["covered"][0] / count)}
     if others:
         strongest = int(np.argmin(tallies["loss"][1:]))
-        summary["verdict"] = _verdict(list(model.baselines)[strongest], others[strongest]["model_gain"])
+        summary["verdict"] = _verdict(
+            list(model.baselines)[strongest], others[strongest]["model_gain"], count
+        )
     return summary
 
 
@@ -45,12 +48,11 @@ def _gain(tallies: Tallies, at: int, count: float) -> dict[str, float]:
     return dict(zip(("mean", "low", "high"), shares.tolist(), strict=True))
 
 
-def _verdict(rival: str, gain: dict[str, float]) -> dict[str, Any]:
-    is_better, is_worse = gain["low"] > _NEGLIGIBLE, gain["high"] < -_NEGLIGIBLE
-    return {
-        "against": rival,
-        "result": "better" if is_better else "worse" if is_worse else "no clear difference",
-    }
+def _verdict(rival: str, gain: dict[str, float], count: float) -> dict[str, Any]:
+    result = "no clear difference"
+    if count >= _FEWEST_FOR_A_VERDICT:
+        result = "better" if gain["low"] > _NEGLIGIBLE else "worse" if gain["high"] < -_NEGLIGIBLE else result
+    return {"against": rival, "result": result}
 
 
 def _value_scores(tallies: Tallies, at: int, count: float) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("esnfed_core.report", "")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["figure"] = _figure
-    environment.filters["percent"] = lambda share: f"{share:.1%}".replace("-", "−")
+    environment.filters["percent"] = lambda share: f"{share:z.1%}".replace("-", "−")
     return environment.get_template("report.html")
 
 

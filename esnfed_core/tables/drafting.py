@@ -8,6 +8,7 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.headers import TIME_WORDS, Request, fold
+from esnfed_core.tables.labels import read_labels
 from esnfed_core.tables.numbers import read_numbers
 from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.reading import read_panel
@@ -19,6 +20,8 @@ from esnfed_core.tables.times import read_times
 _TARGET_WORDS = re.compile(r"default|target|label|class|outcome|^y$", re.I)
 _HELD_OUT_WORDS = re.compile(r"^(is.)?(test|h[eo]ld.?out)$", re.I)
 _MAX_CLASSES = 20
+# Below this share, least squares ranks a class badly.
+_RARE = 0.1
 
 
 def read_series(path: Path, column: str | int | None, hints: Hints) -> Panel:
@@ -39,7 +42,7 @@ def read_series(path: Path, column: str | int | None, hints: Hints) -> Panel:
 
 
 def draft_job(path: Path, target: str | None, hints: Hints) -> dict[str, dict[str, Any]]:
-    """The [data] and [task] tables of a first job for this file."""
+    """The tables of a first job for this file."""
     header = read_header(path, hints.sheet)
     table = _every_column(path, header, hints)
     time, times = _find_time(table)
@@ -52,6 +55,9 @@ def draft_job(path: Path, target: str | None, hints: Hints) -> dict[str, dict[st
     free = [name for name in table.values if name not in (time, entity, held_out)]
     if target is None:
         named = [name for name in free if _TARGET_WORDS.search(name) and (entity or name in numbers)]
+        named = named or [
+            name for name in free if entity and _is_yes_or_no(table.values[name], name in numbers)
+        ]
         target = named[-1] if named else _last_numeric([name for name in free if name in numbers], path)
     else:
         position = Request(DataSettings(target=target)).locate(header, str(path)).values[target]
@@ -62,7 +68,10 @@ def draft_job(path: Path, target: str | None, hints: Hints) -> dict[str, dict[st
         task = {"kind": "classify", "classes": classes}
     data = {"time": time, "entity": entity, "inputs": inputs or None, "target": target, "held_out": held_out}
     data |= hints.model_dump()
-    return {"data": {key: value for key, value in data.items() if value is not None}, "task": task}
+    tables = {"data": {key: value for key, value in data.items() if value is not None}, "task": task}
+    if len(classes := task.get("classes", ())) == 2 and _share(table.values[target], classes[1]) < _RARE:
+        tables["strategy"] = {"name": "logistic"}
+    return tables
 
 
 def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
@@ -125,8 +134,17 @@ def _find_entity(
     return min(sizes, key=sizes.__getitem__, default=None)
 
 
+def _is_yes_or_no(cells: pl.Series, is_numeric: bool) -> bool:
+    return not is_numeric and cells.drop_nulls().n_unique() == 2
+
+
 def _is_whole(values: pl.Series) -> bool:
     return bool((values == values.round()).all())
+
+
+def _share(cells: pl.Series, label: int | str) -> float:
+    parsed = read_labels(cells, [label])
+    return parsed.values.count() / max(parsed.values.count() + len(parsed.faults), 1)
 
 
 def _classes(table: Table, entity: str, target: str, numbers: dict[str, pl.Series]) -> list[int] | list[str]:
@@ -136,7 +154,9 @@ def _classes(table: Table, entity: str, target: str, numbers: dict[str, pl.Serie
         return []
     if target not in numbers:
         labels = {fold(label): label.strip() for label in cells.drop_nulls().cast(pl.String).unique().sort()}
-        return [label for label in labels.values() if label]
+        names = [label for label in labels.values() if label]
+        # Reports describe the second of two classes, and the rarer is the one that users mean.
+        return sorted(names, key=lambda name: -_share(cells, name)) if len(names) == 2 else names
     values = numbers[target].drop_nulls().unique().sort()
     if not _is_whole(values):
         return []

@@ -194,8 +194,8 @@ def _require_values(table: Table, observations: _Observations, request: Request)
         raise EsnfedError(f"{table.origin} has no rows of data. Check the export.")
     for name, column in observations.values.items():
         is_input = name in data.inputs or not data.inputs
-        needed = (is_input and not request.keep_unfilled) or (name == data.target and request.need_target)
-        if needed and column.null_count() == len(column):
+        needed = is_input or (name == data.target and request.need_target)
+        if needed and not request.keep_unfilled and column.null_count() == len(column):
             own = name if table.wide else table.values[name].name
             raise EsnfedError(f"{table.origin}: column {own!r} has no values. Fill it in or use another.")
 

@@ -17,7 +17,10 @@ _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,19})([.,]0{1,2}|\.0{4,})?\s*")
 _CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)t)(?=\d\d?:\d\d)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _SAMPLE_ROWS = 1000
-_ORDER_ADVICE = "Set day_first = true or day_first = false, or write dates as 2024-01-31."
+_ORDER_ADVICE = (
+    "Write dates as 2024-01-31, or set day_first = true or false, "
+    "under [data] in the job or [file] in a policy (--policy)."
+)
 
 
 def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: bool) -> pl.Series:

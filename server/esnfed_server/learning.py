@@ -1,12 +1,14 @@
 """The steps of a run: scale, tune, fit, calibrate, score on held-out data, refit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from esnfed_core import stored
 from esnfed_core.arrays import Floats
+from esnfed_core.forecast.signals import MONTH
 from esnfed_core.learning.baselines import fit_baselines, idle_reservoir
 from esnfed_core.learning.calibration import fit_interval, fit_probabilities
 from esnfed_core.learning.scaling import Scaling
@@ -21,6 +23,8 @@ from esnfed_server.problem import Fit, Outcome, Problem
 from esnfed_server.strategies import strategy_named
 from esnfed_server.tuning import tune
 
+_NO_WEIGHT = 1e-9
+
 
 def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
     job = federation.job
@@ -31,7 +35,12 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
         idle, washout = _idle(federation, census.scaling), census.mean_washout
         baselines = _baselines(idle)
         problem, reservoir, trials = tune(federation, census.scaling, progress)
-        facts = {"training_examples": census.examples, "reservoir": reservoir.chosen(), "trials": trials}
+        facts: dict[str, Any] = {
+            "training_examples": census.examples,
+            "reservoir": reservoir.chosen(),
+            "trials": trials,
+        }
+        about = {"rows_per_example": census.rows_per_example}
     else:
         progress("Adding each site's new rows to the earlier totals")
         idle, washout = _idle(federation, earlier.model.scaling), earlier.washout
@@ -40,19 +49,16 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
             stored.within(name, earlier.totals) for name in ("baselines", "model")
         )
         baselines = _baselines(idle)
-        about = earlier.model.about
+        about = dict(earlier.model.about)
         facts = {
             "training_examples": round(problem.folds[:, 0, 0].sum()),
             "reservoir": about["reservoir"],
-            "notes": [
-                f"This run added each site's new rows to run {about['run']}, and is scored on new rows only."
-            ],
         }
 
     progress(f"Training with {job.strategy.name}")
     strategy = strategy_named(job.strategy.name)
     fit = strategy(problem, job.validation.folds, None)
-    model = validated = _calibrated(problem, fit, baselines, washout)
+    model = validated = replace(_calibrated(problem, fit, baselines, washout), about=about)
 
     tallies = None
     if job.holds_out:
@@ -64,9 +70,25 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
         members = tuple(replace(new, calibration=old.calibration) for new, old in pairs)
         model = replace(validated, members=members, attachments=fit.attachments)
     totals = stored.nested("baselines", idle.totals) | stored.nested("model", problem.totals)
-    return Outcome(
-        model, validated, tallies, facts | {"fit": fit.facts}, totals_file(job, model, totals, washout)
-    )
+    facts |= {"fit": fit.facts, "notes": list(_notes(problem, model, earlier))}
+    return Outcome(model, validated, tallies, facts, totals_file(job, model, totals, washout))
+
+
+def _notes(problem: Problem, model: Model, earlier: EarlierRun | None) -> Iterator[str]:
+    task = model.task
+    if earlier is not None:
+        new = "entities" if task.kind == "classify" else "rows"
+        run = earlier.model.about["run"]
+        yield f"This run added each site's new {new} to run {run}, and is scored on those alone."
+    if all(np.abs(member.weights[problem.penalised > 0]).max() < _NO_WEIGHT for member in model.members):
+        fallback = {
+            "classify": "the same probabilities for every entity",
+            "regress": "a constant",
+            "forecast": "a regression on recent volatility"
+            if task.predict == "volatility"
+            else '"no change"',
+        }
+        yield f"Validation found nothing more to learn, so the model is {fallback[task.kind]}."
 
 
 def pooled_baselines(federation: Federation, scaling: Scaling) -> dict[str, Member]:
@@ -95,6 +117,9 @@ def _calibrated(problem: Problem, fit: Fit, baselines: dict[str, Member], washou
         counts = _histograms(problem, members, fold_weights)
         interval = fit_interval(np.array([each.share for each in members]) @ counts, job.task.coverage)
     warm_up = 0 if job.task.kind == "classify" else rows_to_settle(members, washout)
+    if job.task.predict == "volatility":
+        # Its running averages need time too.
+        warm_up = max(warm_up, min(washout, MONTH))
     return Model(
         job.data,
         job.task,

@@ -20,7 +20,7 @@ _CONSTANT = 1e-14
 class Census:
     scaling: Scaling
     examples: int
-    entities: int
+    rows_per_example: float
     mean_washout: int
 
 
@@ -50,4 +50,5 @@ def take_census(federation: Federation) -> Census:
         spread = spread if job.task.kind == "forecast" and job.task.predict != "volatility" else np.ones(1)
     entities = total["entities"][0]
     scaling = Scaling(mean[:-1], scale[:-1], center, spread)
-    return Census(scaling, round(count[-1]), round(entities), int(total["washout"][0] / entities))
+    rows = float(count[0] / count[-1]) if job.task.kind == "classify" else 1.0
+    return Census(scaling, round(count[-1]), rows, int(total["washout"][0] / entities))

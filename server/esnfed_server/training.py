@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -24,6 +24,7 @@ from esnfed_server.federation import CohortChanged, Federation
 from esnfed_server.problem import Outcome
 
 Progress = Callable[[str], None]
+_AUC_GAP = 0.02
 
 
 def train(
@@ -83,7 +84,7 @@ def _record(
     federation: Federation, outcome: Outcome, run_id: str, seconds: dict[str, float]
 ) -> dict[str, Any]:
     job, traffic = federation.job, federation.traffic
-    record = {
+    record: dict[str, Any] = {
         "version": RECORD_VERSION,
         "software": version("esnfed-flower"),
         "run": run_id,
@@ -104,4 +105,15 @@ def _record(
         "metrics": None if outcome.tallies is None else summarise(outcome.validated, outcome.tallies),
         "settings": job.model_dump(mode="json", exclude_none=True),
     }
-    return record | outcome.facts
+    record |= outcome.facts
+    return record | {"notes": [*record.get("notes", ()), *_advice(job, record["metrics"])]}
+
+
+def _advice(job: Job, metrics: dict[str, Any] | None) -> Iterator[str]:
+    """The verdict goes by the Brier score, which says little about ranking when a class is rare."""
+    for name, rival in metrics["baselines"].items() if metrics else ():
+        if metrics and (rival.get("auc") or 0) > (metrics.get("auc") or 1) + _AUC_GAP:
+            fix = (
+                ' With a rare class, try strategy.name = "logistic".' if job.strategy.name == "ridge" else ""
+            )
+            yield f"It ranks worse than “{name}”: AUC {metrics['auc']:.3f} against {rival['auc']:.3f}.{fix}"

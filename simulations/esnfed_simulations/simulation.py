@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ from esnfed_client.audit import AUDIT_FILE
 from esnfed_client.policy import Policy
 from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import read_file, write_atomically
+from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_core.models.model import Model, load_model
 from esnfed_core.models.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
 from esnfed_core.tables import Panel, Source, read_panel
@@ -51,24 +52,35 @@ def simulate(
     engine: str | Engine = "local",
     *,
     partition: str = "even",
-    policy: Policy | None = None,
+    policy: Policy | Sequence[Policy] | None = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Run:
     """Train as `esnfed simulate` does. `data` is a file or frame for each site, or one to share out.
 
-    Without a `policy`, every site has one that permits the job.
+    `policy` is one for all sites or one for each table. Without it, every site permits the job.
     """
     job = Job.of(job)
     run = engine if callable(engine) else _engine_named(engine)
-    panels = _read_sites(job, data, sites, partition, policy.file if policy else None)
+    sources, policies = _named(data), [policy] if isinstance(policy, Policy) else list(policy or ())
+    if len(policies) not in (0, 1, len(sources)):
+        raise EsnfedError(
+            f"There are {len(policies)} policies for {len(sources)} files. Give one, or one each."
+        )
+    if out is not None:
+        check_writable(Path(out))
+    panels = _read_sites(job, sources, sites, partition, [each.file for each in policies] or [FileSettings()])
     if len(panels) > MOST_SITE_REPORTS:
         job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
     # The files have been read, so a policy's way of reading them no longer applies.
-    policy = (policy or Policy.permitting(job, len(panels))).model_copy(update={"file": FileSettings()})
+    policies = [
+        each.model_copy(update={"file": FileSettings(), "columns": _job_names(each, job)})
+        for each in policies or [Policy.permitting(job, len(panels))]
+    ]
     with TemporaryDirectory(prefix="esnfed-") as scratch:
         result = Path(scratch, "result")
         members = [
-            SimulatedSite(name, panel, policy, Path(scratch, "sites", name)) for name, panel in panels.items()
+            SimulatedSite(name, panel, rules, Path(scratch, "sites", name))
+            for (name, panel), rules in zip(panels.items(), cycle(policies))
         ]
         if job.resumes is not None and job.privacy.epsilon is None:
             _bring_bookmarks(job, members)
@@ -84,6 +96,13 @@ def simulate(
             name.parent.name: json.loads(text) for name, text in files.items() if name.name == OWN_SCORES_FILE
         }
         return Run(load_model(result), record, own)
+
+
+def _job_names(policy: Policy, job: Job) -> tuple[str, ...] | None:
+    """The columns that a policy permits, as the job spells them."""
+    if policy.columns is None:
+        return None
+    return tuple(name for name in job.data.names if policy.file.columns.get(name, name) in policy.columns)
 
 
 def _engine_named(name: str) -> Engine:
@@ -114,10 +133,13 @@ def _kept_from(site: SimulatedSite, run: str) -> dict[Path, bytes]:
 
 
 def _read_sites(
-    job: Job, data: Data, n_sites: int | None, partition: str, file: FileSettings | None
+    job: Job,
+    sources: Mapping[str, Source],
+    n_sites: int | None,
+    partition: str,
+    files: Sequence[FileSettings],
 ) -> dict[str, Panel]:
     """One person owns every site here, so bad data is reported in full before anything starts."""
-    sources = _named(data)
     if n_sites is not None and n_sites < 1:
         raise EsnfedError(f"sites must be at least 1, but is {n_sites}.")
     shares_out = partition != "even" or n_sites not in (None, len(sources))
@@ -132,7 +154,7 @@ def _read_sites(
         name: read_panel(
             source, job.data, classes=job.task.labels, file=file, lenient=private, group=column_of(partition)
         )
-        for name, source in sources.items()
+        for (name, source), file in zip(sources.items(), cycle(files))
     }
     if shares_out:
         (whole,) = panels.values()

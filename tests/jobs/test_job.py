@@ -54,3 +54,9 @@ def test_broken_toml_names_the_line(tmp_path):
 @pytest.mark.parametrize(("roster", "quorum"), [(1, 1), (3, 3), (4, 3), (5, 4), (10, 7)])
 def test_the_default_quorum(roster, quorum):
     assert Job.of(CREDIT_JOB).quorum(roster) == quorum
+
+
+def test_a_large_reservoir_is_pooled_once_unless_the_job_says_otherwise():
+    large = CREDIT_JOB | {"reservoir": {"size": 4000}}
+    assert (Job.of(CREDIT_JOB).task.pool, Job.of(large).task.pool) == ("both", "last")
+    assert Job.of(large | {"task": {"kind": "classify", "pool": "both"}}).task.pool == "both"

@@ -53,8 +53,7 @@ def test_fifty_and_fifty_rows_equal_a_hundred(model):
     frame, scorer = narma_frame(100, seed=2), model.scorer()
     halves = pl.concat([scorer.score(frame[:50]), scorer.score(frame[50:])])
     np.testing.assert_allclose(halves.to_numpy(), model.predict(frame).to_numpy(), atol=1e-10)
-    with pytest.raises(EsnfedError, match="newer rows"):
-        scorer.score(frame)
+    assert scorer.score(frame).is_empty()
 
 
 def test_entities_resume_on_their_own():

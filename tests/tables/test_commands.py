@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 from esnfed_cli.main import app
 from esnfed_core import datasets
+from esnfed_core.tables.drafting import draft_job
+from esnfed_core.tables.settings import Hints
 
 INPUTS = Path(__file__).parent / "inputs"
 
@@ -69,3 +71,15 @@ def test_check_counts_what_it_filled_and_uses_the_policys_names(tmp_path):
     assert summary["classes"] == {"0": 0, "1": 1}
     text = run(*arguments).stdout
     assert all(words in text for words in ("Read 2 rows", "[b]x", "masked"))
+
+
+def test_draft_takes_a_rare_label_for_the_event(tmp_path):
+    rows = (
+        f"{at},{month},{at * month}.5,{'ausgefallen' if at < 2 else 'laufend'}"
+        for at in range(40)
+        for month in (1, 2)
+    )
+    (tmp_path / "loans.csv").write_text("\n".join(["loan,month,balance,Ausfall", *rows]))
+    tables = draft_job(tmp_path / "loans.csv", None, Hints())
+    assert tables["task"] == {"kind": "classify", "classes": ["laufend", "ausgefallen"]}
+    assert tables["strategy"] == {"name": "logistic"}

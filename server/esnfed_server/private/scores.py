@@ -115,6 +115,9 @@ def _class_scores(
             contender["actual_rate"] = float(counts[0, 1].sum() / count)
     if scores["auc"] is not None and own is not flat:
         scores["auc_margin"] = math.hypot(scores["auc_margin"], _Z_95 * _auc_noise(own, deviation))
+        if scores["auc_margin"] > 0.5:
+            # Any value is within that margin, so showing one would only mislead.
+            scores = {key: value for key, value in scores.items() if key != "roc"} | {"auc": None}
     return scores
 
 
