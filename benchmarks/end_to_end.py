@@ -16,6 +16,13 @@ from esnfed_simulations import simulate
 
 SIZES = (1_000, 50_000, 500_000)
 N_SITES = 3
+# In a small process of its own, because a child's peak memory starts from its parent's.
+MEASURE = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def table(rows, history=None, n_inputs=4, n_classes=None):
@@ -60,15 +67,12 @@ def job_for(frame, kind, **tables):
 
 def command(*arguments):
     """Seconds and peak megabytes of one `esnfed` command."""
-    began = time.perf_counter()
-    program = [sys.executable, "-m", "esnfed_cli", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as log:
-        child = subprocess.Popen(program, stdout=log, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    program = [sys.executable, "-c", MEASURE, sys.executable, "-m", "esnfed_cli", *map(str, arguments)]
+    done = subprocess.run(program, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    took, peak = done.stdout.split()[-2:]
+    return float(took), int(peak) / 1024
 
 
 def seconds(work, *arguments, **options):

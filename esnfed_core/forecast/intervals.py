@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.forecast.lazy_kernel import lazy_kernel
 from esnfed_core.forecast.outlook import Outlook
+from esnfed_core.lazy_kernel import lazy_kernel
 from esnfed_core.learning.task import TaskSettings
 
 _ADAPTATION_RATE = 0.03

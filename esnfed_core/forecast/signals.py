@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.forecast.lazy_kernel import lazy_kernel
+from esnfed_core.lazy_kernel import lazy_kernel
 
 WEEK, MONTH = 5, 22
 EWMA_DECAY = 0.94  # the RiskMetrics convention for daily data

@@ -1,7 +1,8 @@
 """The design matrix Z of some examples under one reservoir, which need never be held whole."""
 
+import operator
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -54,10 +55,11 @@ class Design:
             return self.reservoir.grams(
                 self.inputs, self.examples.offsets, self.targets(), parts, n_parts, self.states
             )
-        width = self.n_features + self.examples.task.n_targets
-        grams = np.zeros((n_parts, width, width))
-        for numbers, features in self.blocks():
-            grams += grams_of(features, self.targets(numbers), parts[numbers], n_parts)
+        each = (
+            grams_of(block, self.targets(numbers), parts[numbers], n_parts)
+            for numbers, block in self.blocks()
+        )
+        grams: Floats = reduce(operator.iadd, each)
         return grams
 
     def scores(self, weights: Floats) -> Floats:

@@ -9,9 +9,9 @@ from esnfed_core.arrays import Flags, Floats
 
 def to_triangles(matrices: Floats) -> Floats:
     width = matrices.shape[-1]
-    upper = _upper(width)
-    rows = [matrix[upper] for matrix in matrices.reshape(-1, width, width)]
-    return np.array(rows).reshape(*matrices.shape[:-2], -1)
+    return matrices.reshape(*matrices.shape[:-2], -1).take(
+        np.flatnonzero(_upper(width)), axis=-1, mode="clip"
+    )
 
 
 def from_triangles(triangles: Floats) -> Floats:

@@ -131,7 +131,9 @@ def _read_out(model: Model, inputs: Floats, offsets: Integers, history: History)
     scores = []
     for at, member in enumerate(model.members):
         start = history.states[at] if history.states else None
-        score, end = member.reservoir.read_out(inputs, offsets, member.weights, start)
+        score, end = member.reservoir.read_out(
+            inputs, offsets, member.weights, start, keep_states=start is not None
+        )
         if history.states:
             history.states[at] = end
         scores.append(score)

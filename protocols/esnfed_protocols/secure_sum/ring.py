@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_core.lazy_kernel import lazy_kernel
 from esnfed_protocols.roster import MAX_SITES
 
 Limbs: TypeAlias = NDArray[np.uint32]
@@ -21,6 +22,7 @@ Limbs: TypeAlias = NDArray[np.uint32]
 Mask: TypeAlias = tuple[bytes, int]
 
 _LIMB = 2.0**32
+_KERNEL_VALUES = 2048
 _CHUNK_LIMBS = 1 << 15
 _ZEROS = memoryview(bytes(4 * _CHUNK_LIMBS))
 
@@ -45,11 +47,10 @@ class Ring:
     def mask(self, values: Floats, masks: Sequence[Mask]) -> Limbs:
         masked = np.zeros(self.shape(len(values)), np.uint32)
         self._check_bound(values)
-        streams = _MaskStreams(masks)
+        values, streams = np.ascontiguousarray(values), _MaskStreams(masks)
         for rows in _chunks(masked):
-            wide = np.zeros(masked[rows].shape, np.int64)
-            for limb, digit in self._digits(values[rows]):
-                wide[: len(digit), limb] = digit
+            digits = _add_digits(values[rows], np.zeros(masked[rows].T.shape))
+            wide = digits.T.astype(np.int64, order="C")
             streams.add_to(wide)
             _carry(wide, masked[rows])
         return masked
@@ -57,9 +58,7 @@ class Ring:
     def add_digits(self, sums: Floats, values: Floats) -> None:
         """Unmasked values need no carrying until the end: floats hold MAX_SITES digits' sum exactly."""
         self._check_bound(values)
-        for rows in _chunks(sums.T):
-            for limb, digit in self._digits(values[rows]):
-                sums[limb, rows] += digit
+        _add_digits(np.ascontiguousarray(values), sums)
 
     def read_digits(self, sums: Floats) -> Floats:
         values = np.empty(sums.shape[1])
@@ -89,16 +88,6 @@ class Ring:
                 "Look for extreme values with `esnfed check` there"
             )
 
-    def _digits(self, values: Floats) -> Iterator[tuple[int, Floats]]:
-        """Signed digits in base 2³². Every step is exact but the last, which rounds to the grid."""
-        rest = values * _LIMB ** (1 - self.words)
-        for limb in range(self.limbs - 1, 0, -1):
-            digit = np.trunc(rest)
-            yield limb, digit
-            rest -= digit
-            rest *= _LIMB
-        yield 0, np.rint(rest)
-
     def _gather(self, limbs: Limbs) -> Floats:
         # From the signed top limb down, a small negative number stays exact: −1·2³² + (2³² − 1) = −1.
         values = limbs[:, -1].astype(np.int32).astype(np.float64)
@@ -116,6 +105,20 @@ def ring_for(raw_units: bool) -> Ring:
 def add(total: Limbs, term: Limbs) -> None:
     for rows in _chunks(total):
         _carry(np.add(total[rows], term[rows], dtype=np.int64), total[rows])
+
+
+@lazy_kernel("column", "memory")
+def _add_digits(values: Floats, sums: Floats) -> Floats:
+    """Add signed digits in base 2³² to a row per limb. Every step is exact but the last, which rounds."""
+    for start in range(0, len(values), _KERNEL_VALUES):
+        rest = values[start : start + _KERNEL_VALUES] * _LIMB ** (1 - len(sums) // 2)
+        for limb in range(len(sums) - 1, -1, -1):
+            row = sums[limb, start : start + len(rest)]
+            for at in range(len(rest)):
+                digit = np.trunc(rest[at]) if limb else np.rint(rest[at])
+                row[at] += digit
+                rest[at] = (rest[at] - digit) * _LIMB
+    return sums
 
 
 class _MaskStreams:

@@ -1,4 +1,4 @@
-"""Small Numba loops that only some jobs need, and so are compiled on first use."""
+"""Small Numba loops that are compiled on first use, so that importing their module stays quick."""
 
 from collections.abc import Callable
 from functools import cache
