@@ -93,6 +93,7 @@ def fit() -> Iterator[Case]:
         (200, 0.1, 20_000),
         (500, 0.1, 10_000),
         (1000, 0.01, 10_000),
+        (2000, 0.01, 10_000),
     ):
         trio, u, y = Trio(size, density), series(steps), series(steps)
         peers = {name: partial(peer.fit, u, y) for name, peer in trio.esnfed.items()}
