@@ -9,6 +9,7 @@ from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkStat
 from flwr.supercore.error import ApiErrorCode
 from flwr.superlink.main import create_app
 from flwr.superlink.routers.fleet.router import router as fleet_router
+from flwr.superlink.servicer.control import control_handlers
 
 FLEET_PATHS = frozenset(route.path for route in fleet_router.routes)  # type: ignore[attr-defined]
 
@@ -32,6 +33,8 @@ class SuperLink:
     def __init__(self) -> None:
         os.environ.pop("FLWR_DATABASE", None)
         logging.getLogger("flwr").addFilter(_is_news)
+        # `esnfed train` learns of a run's end from its log, which Flower looks at only twice a second.
+        control_handlers.LOG_STREAM_INTERVAL = 0.05  # type: ignore[attr-defined]
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
         factory = self.app.state.linkstate_factory
