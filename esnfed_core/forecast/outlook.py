@@ -60,6 +60,7 @@ class Outlook:
     def targets(self, values: Floats, offsets: Integers) -> Floats:
         """y[t], or NaN where the future is unknown or belongs to another entity."""
         horizon = self.task.horizon
+        ahead = pl.Series(values).shift(-horizon).to_numpy()
         if self.task.predict == "volatility":
             # Each window is summed afresh. A running sum would carry one entity's rounding into the next.
             squares = np.convolve(np.append(self.change**2, 0), np.ones(horizon))[horizon:]
@@ -68,9 +69,9 @@ class Outlook:
                 targets = np.log(np.maximum(realised / self.volatility, _TARGET_FLOOR))
             targets[self.volatility == 0] = np.nan
         else:
-            targets = pl.Series(values).shift(-horizon).to_numpy() - self.level
+            targets = ahead - self.level
         ends = np.repeat(offsets[1:], np.diff(offsets))
-        known = ~np.isnan(values) & ~np.isnan(pl.Series(values).shift(-horizon).to_numpy())
+        known = ~np.isnan(values) & ~np.isnan(ahead)
         return np.where(known & (np.arange(len(values)) + horizon < ends), targets, np.nan)
 
     def or_typical(self, scaling: Scaling) -> "Outlook":

@@ -38,7 +38,6 @@ def _far_inputs(model: Model, panel: Panel) -> Iterator[str]:
         # A forecast sees its own target through signals, which follow it wherever it goes.
         if name in names:
             at = names.index(name)
-            if 2 * np.count_nonzero(np.abs(column - scaling.center[at]) > _FAR * scaling.scale[at]) > len(
-                column
-            ):
+            far = np.abs(column - scaling.center[at]) > _FAR * scaling.scale[at]
+            if 2 * np.count_nonzero(far) > len(column):
                 yield f"Most values of {name!r} lie far outside the training data. Check their units."

@@ -114,6 +114,6 @@ class Histories:
 
 
 def _fingerprint(model: Model) -> str:
-    """Of the weights and scaling alone, so that a state outlives changes to the model file's header."""
+    """Of the reservoirs and scaling alone, so that a state outlives changes to the model file's header."""
     parts = [model.scaling.to_arrays(), *(member.reservoir.to_arrays() for member in model.members)]
     return hashlib.sha256("".join(map(stored.digest, parts)).encode()).hexdigest()

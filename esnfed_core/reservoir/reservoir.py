@@ -24,7 +24,7 @@ _SHORTEST_CUT_ALONE, _SHORTEST_CUT_IN_PANEL = 1024, 8192
 
 
 def warm_up() -> None:
-    """Compiles all that a job uses, or loads it from the cache. Other processes then start at once."""
+    """Compiles the kernels that every job uses, or loads them from the cache, for other processes too."""
     _passes()
 
 

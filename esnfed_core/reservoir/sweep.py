@@ -214,9 +214,8 @@ class Sweep:
         """Reruns pieces from their forerunners' ends until all seams agree. Returns whether any did not."""
         rounds = 0
         while len(torn := self._seams[~_agree(self._starts[self._seams], self._ends[self._seams - 1])]):
-            if (
-                rounds >= 2
-            ):  # This history is not being forgotten, so only its first tear can be mended for good.
+            if rounds >= 2:
+                # This history is not being forgotten, so only its first tear can be mended for good.
                 torn = torn[np.unique(self.entities[self.n_whole + torn], return_index=True)[1]]
             self._starts[torn] = self._ends[torn - 1]
             self.fill(self._batched(self.n_whole + torn))

@@ -118,9 +118,8 @@ def _per_node(name: str, values: ArrayLike, size: int) -> NDArray[Any]:
 
 
 def _vector(arrays: Mapping[str, NDArray[Any]], name: str, length: int | None = None) -> NDArray[Any]:
-    array = arrays.get(name)
     kinds = "f" if _TYPES[name] is np.float64 else "iu"
-    _require(isinstance(array, np.ndarray), f"{name} is missing")
+    _require(isinstance(arrays.get(name), np.ndarray), f"{name} is missing")
     array = arrays[name]
     _require(array.ndim == 1 and array.dtype.kind in kinds, f"{name} has the wrong shape or type")
     _require(

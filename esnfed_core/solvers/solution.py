@@ -44,9 +44,9 @@ class Training:
     def is_final(self, n_parts: int) -> bool:
         return not self.refits or n_parts > self.n_folds
 
-    def around(self, penalty: float | None = None) -> float:
+    def around(self) -> float:
         """Where to look for a penalty: near ridge's, unless that leaves nothing to learn from."""
-        return min(self.ridge.penalty if penalty is None else penalty, float(self.folds[:, 0, 0].sum()))
+        return min(self.ridge.penalty, float(self.folds[:, 0, 0].sum()))
 
     def folds_to_score(self) -> int:
         if self.forward:

@@ -4,14 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from esnfed_core.tables.panel import Counts, Panel
+    from esnfed_core.tables.panel import Panel
     from esnfed_core.tables.reading import Source, read_panel
     from esnfed_core.tables.writing import write_csv
 
-__all__ = ["Counts", "Panel", "Source", "read_panel", "write_csv"]
+__all__ = ["Panel", "Source", "read_panel", "write_csv"]
 
 _MODULES = {
-    "Counts": "panel",
     "Panel": "panel",
     "Source": "reading",
     "read_panel": "reading",
