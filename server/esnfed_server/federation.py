@@ -23,6 +23,8 @@ from esnfed_server.journal import Journal
 from esnfed_server.link import Link, SitesLost
 from esnfed_server.summing import MaskedSums, Total, check_shape, plain_sum
 
+Progress = Callable[[str], None]
+
 _POLL_SECONDS = 0.1
 _CLOSING_SECONDS = 5.0
 # A site that opens the run but then never finishes the sum must not hold the others for ever.
@@ -47,7 +49,7 @@ class Federation:
         *,
         run_id: str,
         checkpoint: Path | None = None,
-        progress: Callable[[str], None] = lambda message: None,
+        progress: Progress = lambda message: None,
     ) -> None:
         self.job = job
         self.sites: tuple[str, ...] = ()

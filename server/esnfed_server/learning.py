@@ -1,6 +1,6 @@
 """The steps of a run: scale, tune, fit, calibrate, score on held-out data, refit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.statistics import Evaluation, FoldReadouts
 from esnfed_server.continual import EarlierRun, totals_file
-from esnfed_server.federation import Federation
+from esnfed_server.federation import Federation, Progress
 from esnfed_server.moments import take_census
 from esnfed_server.problem import Fit, Outcome, Problem
 from esnfed_server.strategies import strategy_named
@@ -26,7 +26,7 @@ from esnfed_server.tuning import tune
 _NO_WEIGHT = 1e-9
 
 
-def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
+def learn(federation: Federation, progress: Progress) -> Outcome:
     job = federation.job
     earlier = EarlierRun.of(job)
     if earlier is None:
@@ -68,7 +68,7 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
         fit = strategy(problem, job.n_parts, fit)
         pairs = zip(fit.members, validated.members, strict=True)
         members = tuple(replace(new, calibration=old.calibration) for new, old in pairs)
-        model = replace(validated, members=members, attachments=fit.attachments)
+        model = replace(validated, members=members)
     totals = stored.nested("baselines", idle.totals) | stored.nested("model", problem.totals)
     facts |= {"fit": fit.facts, "notes": list(_notes(problem, model, earlier))}
     return Outcome(model, validated, tallies, facts, totals_file(job, model, totals, washout))
@@ -129,7 +129,6 @@ def _calibrated(problem: Problem, fit: Fit, baselines: dict[str, Member], washou
         levels=fit.levels,
         interval=interval,
         warm_up=warm_up,
-        attachments=fit.attachments,
     )
 
 

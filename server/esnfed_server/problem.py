@@ -108,7 +108,6 @@ class Fit:
     fold_weights: tuple[Floats, ...] | None = None
     gives_logits: bool = False  # True when class scores need no calibration
     levels: tuple[float, ...] = ()
-    attachments: Arrays = field(default_factory=dict)
     solution: Solution | None = None  # where a refit starts
 
 
@@ -118,7 +117,10 @@ def solution_of(fit: Fit | None) -> Solution | None:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finished run. `validated` never saw the held-out part, and `tallies` are its scores there."""
+    """A finished run. `validated` never saw the held-out part, and `tallies` are its scores there.
+
+    A private run has no tallies, and puts its noisy scores in `facts` as "metrics".
+    """
 
     model: Model
     validated: Model

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,13 @@ from esnfed_core.models.results import RECORD_FILE, RECORD_VERSION, REPORT_FILE,
 from esnfed_core.models.summary import summarise
 from esnfed_core.report import render_report
 from esnfed_protocols.job import Job
+from esnfed_protocols.messages import release
 from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 from esnfed_server.continual import following
-from esnfed_server.federation import CohortChanged, Federation
+from esnfed_server.federation import CohortChanged, Federation, Progress
 from esnfed_server.problem import Outcome
 
-Progress = Callable[[str], None]
 _AUC_GAP = 0.02
 
 
@@ -86,7 +85,7 @@ def _record(
     job, traffic = federation.job, federation.traffic
     record: dict[str, Any] = {
         "version": RECORD_VERSION,
-        "software": version("esnfed-flower"),
+        "software": release(),
         "run": run_id,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "sites": list(federation.sites),

@@ -6,7 +6,9 @@ from typing import ClassVar, Self
 from esnfed_core import stored
 from esnfed_core.learning.examples import input_names
 from esnfed_core.learning.scaling import Scaling
+from esnfed_core.models.model import Model
 from esnfed_core.reservoir import Reservoir
+from esnfed_protocols.codec import Blob
 from esnfed_protocols.job import Job
 from esnfed_protocols.wire import Wire, WireArray, WireFloats
 
@@ -59,3 +61,14 @@ class FeatureQuery(Query):
 
     def reservoirs(self) -> list[Reservoir]:
         return [self.features.reservoir]
+
+
+class ModelQuery(Query):
+    model_file: Blob
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.from_bytes(self.model_file)
+
+    def reservoirs(self) -> list[Reservoir]:
+        return [member.reservoir for member in (*self.model.members, *self.model.baselines.values())]

@@ -1,18 +1,15 @@
 """FedResPrompt's queries: the split exchange, which is not summed, and the two sums around it."""
 
-from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from esnfed_core.errors import Refusal
 from esnfed_core.models.evaluation import tally_shapes
-from esnfed_core.models.model import Model
 from esnfed_core.prompts import Controller
 from esnfed_core.reservoir import Reservoir
-from esnfed_protocols.codec import Blob
 from esnfed_protocols.job import Job
-from esnfed_protocols.queries.base import Features, Query, Shapes
+from esnfed_protocols.queries.base import Features, ModelQuery, Query, Shapes
 from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_protocols.wire import Wire, WireArray, WireFloats
 
@@ -144,15 +141,10 @@ class PromptAverage(Query):
         return {"change": (self.size,), "examples": (1,), "rows": (1,), "loss": (1,), "steps": (1,)}
 
 
-class PromptScores(Query):
+class PromptScores(ModelQuery):
     """Held-out tallies from the verdicts: against the baselines, and against the warm start."""
 
     kind: Literal["prompt-scores"] = "prompt-scores"
-    model_file: Blob
-
-    @cached_property
-    def model(self) -> Model:
-        return Model.from_bytes(self.model_file)
 
     def shapes(self, job: Job) -> Shapes:
         contests = {"baselines": 1 + len(self.model.baselines), "warm_start": 2}
@@ -161,9 +153,6 @@ class PromptScores(Query):
             for contest, n_contenders in contests.items()
             for name, shape in tally_shapes(job.task, n_contenders).items()
         }
-
-    def reservoirs(self) -> list[Reservoir]:
-        return [member.reservoir for member in (*self.model.members, *self.model.baselines.values())]
 
 
 def _prompts(count: int, shape: tuple[int, ...]) -> Shapes:

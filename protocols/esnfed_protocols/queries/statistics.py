@@ -1,6 +1,5 @@
-"""The queries that every job asks: moments, Grams, calibration and held-out scores."""
+"""The usual queries of a job without epsilon: moments, Grams, calibration and held-out scores."""
 
-from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -8,11 +7,9 @@ from pydantic import Field
 from esnfed_core.learning.calibration import histogram_shape
 from esnfed_core.learning.examples import input_names
 from esnfed_core.models.evaluation import tally_shapes
-from esnfed_core.models.model import Model
 from esnfed_core.reservoir import Reservoir
-from esnfed_protocols.codec import Blob
 from esnfed_protocols.job import Job
-from esnfed_protocols.queries.base import FeatureQuery, Features, Query, Shapes
+from esnfed_protocols.queries.base import FeatureQuery, Features, ModelQuery, Query, Shapes
 from esnfed_protocols.wire import Wire, WireFloats
 
 
@@ -57,22 +54,14 @@ class Calibration(Query):
         return [entry.features.reservoir for entry in self.readouts]
 
 
-class Evaluation(Query):
+class Evaluation(ModelQuery):
     """Error totals and histograms of a model and its baselines on the held-out part."""
 
     kind: Literal["evaluation"] = "evaluation"
     raw_units: ClassVar[bool] = True
-    model_file: Blob
-
-    @cached_property
-    def model(self) -> Model:
-        return Model.from_bytes(self.model_file)
 
     def shapes(self, job: Job) -> Shapes:
         return tally_shapes(job.task, 1 + len(self.model.baselines))
-
-    def reservoirs(self) -> list[Reservoir]:
-        return [member.reservoir for member in (*self.model.members, *self.model.baselines.values())]
 
 
 StatisticsQuery = Moments | Grams | Calibration | Evaluation

@@ -23,9 +23,8 @@ class FromGrams(StrategySettings):
 
     resume: str | None = None  # the earlier run's folder
     forgetting: Annotated[float, Field(gt=0, le=1)] = 1.0  # the weight of all that came before
-    follows: dict[str, Annotated[str, Field(pattern=NAME_PATTERN)]] | None = (
-        None  # the hub sets it: site to run
-    )
+    # For each site, the run that it goes on from. The hub sets it.
+    follows: dict[str, Annotated[str, Field(pattern=NAME_PATTERN)]] | None = None
 
     @model_validator(mode="after")
     def _refuse_without_resume(self) -> Self:

@@ -1,7 +1,6 @@
 """The steps of a private run: survey, fit, check against the baseline, score on held-out units."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any
@@ -20,7 +19,7 @@ from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.queries.private import check_bounded
 from esnfed_protocols.strategy.readouts import FedAvg
 from esnfed_server.continual import EarlierRun, totals_file
-from esnfed_server.federation import Federation
+from esnfed_server.federation import Federation, Progress
 from esnfed_server.private.asking import CHECK_SHARE, GRAM_SHARE, TUNING_SHARE, Asker
 from esnfed_server.private.checking import calibrated, error_ratio
 from esnfed_server.private.fitting import ROUNDS, descend, fit_gram
@@ -29,6 +28,7 @@ from esnfed_server.private.scores import held_out_scores
 from esnfed_server.private.subspace import affordable_directions, constant_readout, find_subspace
 from esnfed_server.private.survey import Survey, choose_scaling, take_survey
 from esnfed_server.problem import Outcome
+from esnfed_server.tuning import searched_settings
 
 # Nothing is searched by default, because a search costs budget. To classify, each node bends one input:
 # that packs what matters into fewer directions.
@@ -56,7 +56,7 @@ class _Learnt:
     error_ratio: float = 1.0
 
 
-def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
+def learn(federation: Federation, progress: Progress) -> Outcome:
     job, asker = federation.job, Asker(federation)
     earlier = EarlierRun.of(job)
     past = earlier if earlier and earlier.totals else None
@@ -109,7 +109,7 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Outcome:
 
 
 def _tune(
-    asker: Asker, survey: Survey, scaling: Scaling, progress: Callable[[str], None]
+    asker: Asker, survey: Survey, scaling: Scaling, progress: Progress
 ) -> tuple[ReservoirSettings, list[dict[str, Any]]]:
     task = asker.job.task
     kind = "short histories" if survey.is_short and task.kind != "classify" else task.kind
@@ -119,14 +119,13 @@ def _tune(
     n_directions = affordable_directions(task, survey, asker.deviation(share)) // 2
     if len(options) == 1 or not n_directions:
         return options[0], []
-    tables = [option.chosen() for option in options]
-    searched = [key for key in tables[0] if any(table.get(key) != tables[0][key] for table in tables)]
+    searched = searched_settings(options)
     trials: list[dict[str, Any]] = []
     for at, option in enumerate(options):
         progress(f"Trying reservoir {at + 1} of {len(options)}")
         subspace = find_subspace(task, survey, scaling, option.build(len(scaling.center)), n_directions)
         error = fit_gram(asker, survey, subspace, share).error
-        trials.append({key: tables[at].get(key) for key in searched} | {"error": error})
+        trials.append(searched[at] | {"error": error})
     return options[int(np.argmin([trial["error"] for trial in trials]))], trials
 
 

@@ -1,9 +1,11 @@
-"""Each strategy is a module named after it, with one function:
+"""Each readout strategy is a module named after it, with one function:
 
     fit(problem, n_parts, earlier) -> Fit
 
 It trains on the first `n_parts` validation parts. For the refit that takes in the held-out part,
 `earlier` is the validated fit, whose settings it keeps.
+
+FedResPrompt and private jobs do not come through here: each has a `learn` of its own.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Federated averaging toward the ridge readout. Given `l2` and one reservoir, no site sends its Gram."""
+"""Federated averaging toward the ridge readout. Given `l2` and one reservoir, no Gram of states is sent."""
 
 from typing import Any
 

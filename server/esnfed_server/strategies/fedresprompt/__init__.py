@@ -1,6 +1,5 @@
 """FedResPrompt: sites steer a frozen language model that only the hub runs."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from esnfed_protocols.queries.prompts import (
     Prompter,
     settings_of,
 )
-from esnfed_server.federation import Federation
+from esnfed_server.federation import Federation, Progress
 from esnfed_server.language_model import LanguageModel, class_logits, open_language_model
 from esnfed_server.learning import pooled_baselines, with_probabilities
 from esnfed_server.moments import take_census
@@ -30,8 +29,6 @@ from esnfed_server.tuning import tune
 RIDGE = "Ridge readout"
 _WARM_START = "Warm start"
 _MOST_EMPTY_ROUNDS = 3
-
-Progress = Callable[[str], None]
 
 
 def learn(federation: Federation, progress: Progress) -> Outcome:
