@@ -71,11 +71,7 @@ def simulate(
     panels = _read_sites(job, sources, sites, partition, [each.file for each in policies] or [FileSettings()])
     if len(panels) > MOST_SITE_REPORTS:
         job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
-    # The files have been read, so a policy's way of reading them no longer applies.
-    policies = [
-        each.model_copy(update={"file": FileSettings(), "columns": _job_names(each, job)})
-        for each in policies or [Policy.permitting(job, len(panels))]
-    ]
+    policies = [_in_job_names(each, job) for each in policies or [Policy.permitting(job, len(panels))]]
     with TemporaryDirectory(prefix="esnfed-") as scratch:
         result = Path(scratch, "result")
         members = [
@@ -98,11 +94,16 @@ def simulate(
         return Run(load_model(result), record, own)
 
 
-def _job_names(policy: Policy, job: Job) -> tuple[str, ...] | None:
-    """The columns that a policy permits, as the job spells them."""
-    if policy.columns is None:
-        return None
-    return tuple(name for name in job.data.names if policy.file.columns.get(name, name) in policy.columns)
+def _in_job_names(policy: Policy, job: Job) -> Policy:
+    """A policy for a table that has been read already, and so spells its columns as the job does."""
+    own = {name: policy.file.columns.get(name, name) for name in job.data.names}
+    changes: dict[str, Any] = {"file": FileSettings()}
+    if policy.columns is not None:
+        changes["columns"] = tuple(name for name in own if own[name] in policy.columns)
+    for key in ("require_entity", "require_time"):
+        if (required := getattr(policy, key)) is not None:
+            changes[key] = next((name for name in own if own[name] == required), required)
+    return policy.model_copy(update=changes)
 
 
 def _engine_named(name: str) -> Engine:
@@ -139,7 +140,7 @@ def _read_sites(
     partition: str,
     files: Sequence[FileSettings],
 ) -> dict[str, Panel]:
-    """One person owns every site here, so bad data is reported in full before anything starts."""
+    """One person owns every site here, so a file that cannot be read says why before anything starts."""
     if n_sites is not None and n_sites < 1:
         raise EsnfedError(f"sites must be at least 1, but is {n_sites}.")
     shares_out = partition != "even" or n_sites not in (None, len(sources))

@@ -1,0 +1,24 @@
+import pytest
+
+from esnfed_client.policy import Policy
+from esnfed_core.errors import EsnfedError
+from esnfed_simulations import simulate
+
+JOB = {
+    "data": {"time": "month", "entity": "account", "inputs": ["status"], "target": "default"},
+    "task": {"kind": "classify"},
+    "reservoir": {"size": 10},
+    "privacy": {"epsilon": 1, "ranges": {"status": [-2, 9]}},
+    "federation": {"deliver": False},
+}
+OWN_NAMES = {"account": "Konto", "month": "Monat"}
+
+
+def test_a_simulated_site_names_its_unit_of_privacy_as_its_file_does(credit_sample):
+    def train(**unit):
+        policy = Policy(file={"columns": OWN_NAMES}, **unit)
+        return simulate(JOB, credit_sample.rename(OWN_NAMES), sites=3, policy=policy)
+
+    assert train(require_entity="Konto", require_time="Monat").record["privacy"]["epsilon"] == 1
+    with pytest.raises(EsnfedError, match="another unit of privacy"):
+        train(require_entity="Kunde")
