@@ -178,12 +178,13 @@ def train(
     stream: Annotated[bool, typer.Option(help="Without it, rounds go as slower Flower messages.")] = True,
 ) -> None:
     """Train on a running hub, from the hub's own machine."""
+    from esnfed_core.models.results import RECORD_FILE
     from esnfed_deploy.runs import train_at_hub
     from esnfed_protocols.job import Job
 
     progress = progress_printer()
     train_at_hub(_hub(folder), Job.load(job), out, progress, wait=wait, stream=stream)
-    print_record(json.loads((out / "run.json").read_bytes()))
+    print_record(json.loads((out / RECORD_FILE).read_bytes()))
     print(f"The model, run.json and report.html are in {out}.")
 
 

@@ -41,8 +41,7 @@ def _alone_against(federated: Model, workspace: Workspace) -> dict[str, Any] | N
 
     rivals = {ALONE: _train_alone(design_of(federated.members[0].reservoir), workspace)}
     contest = replace(federated, baselines=rivals)
-    held_out = workspace.parts == job.validation.folds
-    return summarise(contest, tally_model(contest, workspace.examples, held_out, design_of))
+    return summarise(contest, tally_model(contest, workspace.examples, workspace.held_out, design_of))
 
 
 def _train_alone(design: Design, workspace: Workspace) -> Member:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Self, get_args
 
+import tomli_w
 from pydantic import Field, field_validator
 
 from esnfed_core.errors import Refusal
@@ -72,6 +73,9 @@ class Policy(SettingsFile):
             # The sites share one machine's memory.
             cache_megabytes=min(512, 2048 // n_sites),
         )
+
+    def to_toml(self) -> bytes:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True)).encode()
 
     def check_job(self, job: Job) -> None:
         if not job.privacy.secure_aggregation and not self.allow_unmasked:

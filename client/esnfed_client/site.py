@@ -32,7 +32,7 @@ _SNAPSHOT = TypeAdapter(_Snapshot)
 
 
 class Site:
-    """`folder` holds the audit log, the release history and runs/<run>/."""
+    """`folder` holds the audit log, the release history, the privacy ledger and runs/<run>/."""
 
     def __init__(self, identity: Identity, data: Source, policy: Policy, folder: Path) -> None:
         self.identity = identity

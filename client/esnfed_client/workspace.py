@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from esnfed_client.bookmark import Bookmark, keep_bookmark
-from esnfed_core.arrays import Arrays, Floats, Integers
+from esnfed_core.arrays import Arrays, Flags, Floats, Integers
 from esnfed_core.errors import Refusal
 from esnfed_core.learning.design import Design
 from esnfed_core.learning.examples import Examples
@@ -84,6 +84,11 @@ class Workspace:
     def parts(self) -> Integers:
         """Each example's validation part. Every answer is a sum over whole parts."""
         return assign_parts(self.unread, self.examples, self.job.validation, self.min_records)
+
+    @property
+    def held_out(self) -> Flags:
+        chosen: Flags = self.parts == self.job.validation.folds
+        return chosen
 
     def design(self, features: Features) -> Design:
         """The latest design is kept, with its harvested states if they fit, for the next round."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
@@ -32,8 +31,7 @@ def create_site(folder: Path, name: str, policy: Policy | None = None) -> SiteKi
     write_atomically(keys, private=True)
     files = {}
     if policy or not kit.policy_file.exists():
-        rules = (policy or Policy()).model_dump(mode="json", exclude_none=True)
-        files[kit.policy_file] = tomli_w.dumps(rules).encode()
+        files[kit.policy_file] = (policy or Policy()).to_toml()
     write_atomically({**files, kit.card_file: card.to_toml()})
     return kit
 

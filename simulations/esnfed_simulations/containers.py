@@ -5,8 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-import tomli_w
-
 from esnfed_client.kit import SiteKit
 from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError
@@ -33,8 +31,7 @@ def provision(job: Job) -> None:
         raise EsnfedError(
             "The keys were made for other sites. Start afresh: `docker compose down --volumes`."
         )
-    rules = tomli_w.dumps(policy.model_dump(mode="json", exclude_none=True)).encode()
-    write_atomically({SiteKit(KITS / "sites" / name).policy_file: rules for name in names})
+    write_atomically({SiteKit(KITS / "sites" / name).policy_file: policy.to_toml() for name in names})
     print(f"The roster holds {', '.join(names)}. Its fingerprint is {hub.consortium().fingerprint}")
 
 

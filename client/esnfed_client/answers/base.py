@@ -2,6 +2,8 @@
 
 from functools import singledispatch
 
+import numpy as np
+
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
@@ -13,3 +15,7 @@ Answer = dict[str, Floats]
 @singledispatch
 def answer(query: Query, workspace: Workspace) -> Answer:
     raise Refusal(f"This site cannot answer {query.kind!r} queries. Upgrade esnfed-flower there.")
+
+
+def zeros(query: Query, workspace: Workspace) -> Answer:
+    return {name: np.zeros(shape) for name, shape in query.shapes(workspace.job).items()}

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from esnfed_client.answers.base import Answer, answer
+from esnfed_client.answers.base import Answer, answer, zeros
 from esnfed_client.units import Chunk, clock, cut_into_units, project
 from esnfed_client.workspace import Workspace
 from esnfed_core import stored
@@ -113,7 +113,7 @@ def _gradient(query: q.NoisyGradient, workspace: Workspace) -> Answer:
 
 @answer.register
 def _scores(query: q.NoisyScores, workspace: Workspace) -> Answer:
-    sums = {name: np.zeros(shape) for name, shape in query.shapes(workspace.job).items()}
+    sums = zeros(query, workspace)
     for chunk in _chunks(query, workspace):
         scores, hits = chunk.features, chunk.targets == 1
         if query.calibration is not None:
@@ -137,7 +137,7 @@ def _contest(query: q.Contest, workspace: Workspace) -> Answer:
 
 @answer.register
 def _error_totals(query: q.NoisyErrors, workspace: Workspace) -> Answer:
-    sums = {name: np.zeros(shape) for name, shape in query.shapes(workspace.job).items()}
+    sums = zeros(query, workspace)
     caps = np.array(query.caps)
     for chunk in _chunks(query, workspace):
         errors = _errors(chunk)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from esnfed_client.answers.base import Answer, answer
+from esnfed_client.answers.base import Answer, answer, zeros
 from esnfed_client.workspace import Workspace
 from esnfed_core import stored
 from esnfed_core.arrays import Flags, Floats, Integers
@@ -13,7 +13,7 @@ from esnfed_core.learning.calibration import probabilities
 from esnfed_core.learning.examples import positions
 from esnfed_core.models.evaluation import tally_classes, tally_model
 from esnfed_core.prompts import Controller, adam_step, cross_entropy
-from esnfed_protocols.queries.base import Features, Query
+from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.prompts import (
     Begin,
     Feedback,
@@ -64,7 +64,7 @@ def _split(query: SplitQuery, workspace: Workspace) -> Answer:
         case HeldOut() as turn:
             return _held_out_prompts(turn, workspace)
         case Verdicts() as turn:
-            shape = (_held_out(workspace).sum(), workspace.job.task.n_targets)
+            shape = (workspace.held_out.sum(), workspace.job.task.n_targets)
             if not turn.trained.shape == turn.warm_start.shape == shape:
                 raise Refusal("the verdicts are not one row of logits for each held-out example")
             workspace.memory["verdicts"] = np.array([turn.trained, turn.warm_start])
@@ -75,7 +75,7 @@ def _split(query: SplitQuery, workspace: Workspace) -> Answer:
 def _average(query: PromptAverage, workspace: Workspace) -> Answer:
     state = _Round.recall(workspace)
     if state is None or state.number[0] != query.round or state.step[0] == 0:
-        return _nothing(query, workspace)
+        return zeros(query, workspace)
     if state.start.size != query.size:
         raise Refusal("the controller to average is not the one that was trained")
     training = _training(workspace)
@@ -90,11 +90,11 @@ def _average(query: PromptAverage, workspace: Workspace) -> Answer:
 
 @answer.register
 def _scores(query: PromptScores, workspace: Workspace) -> Answer:
-    job, model, held_out = workspace.job, query.model, _held_out(workspace)
+    job, model, held_out = workspace.job, query.model, workspace.held_out
     if model.task != job.task or not model.needs_link:
         raise Refusal("the model to evaluate does not fit the job")
     if "verdicts" not in workspace.memory:
-        return _nothing(query, workspace)
+        return zeros(query, workspace)
     trained, warm_start = (probabilities(logits, None) for logits in workspace.memory["verdicts"])
     chances = np.zeros((len(held_out), job.task.n_targets))
     chances[held_out] = trained
@@ -171,7 +171,7 @@ def _next_batch(state: _Round, with_labels: bool) -> Answer:
 
 
 def _held_out_prompts(turn: HeldOut, workspace: Workspace) -> Answer:
-    held_out = np.flatnonzero(_held_out(workspace))
+    held_out = np.flatnonzero(workspace.held_out)
     if turn.first + turn.count > len(held_out):
         raise Refusal("it has fewer held-out examples than were asked for")
     features = _features(turn.prompter, held_out[turn.first : turn.first + turn.count], workspace)
@@ -198,13 +198,4 @@ def _features(prompter: Prompter, chosen: Integers, workspace: Workspace) -> Flo
 
 
 def _training(workspace: Workspace) -> Flags:
-    return (workspace.parts >= 0) & ~_held_out(workspace)
-
-
-def _held_out(workspace: Workspace) -> Flags:
-    chosen: Flags = workspace.parts == workspace.job.validation.folds
-    return chosen
-
-
-def _nothing(query: Query, workspace: Workspace) -> Answer:
-    return {name: np.zeros(shape) for name, shape in query.shapes(workspace.job).items()}
+    return (workspace.parts >= 0) & ~workspace.held_out

@@ -62,6 +62,6 @@ def _evaluation(query: Evaluation, workspace: Workspace) -> Answer:
     return tally_model(
         model,
         workspace.examples,
-        workspace.parts == job.validation.folds,
+        workspace.held_out,
         lambda reservoir: workspace.design(Features.of(reservoir, model.scaling)),
     )

@@ -12,6 +12,7 @@ from esnfed_core.datasets import load_credit_default, narma10, ted_spread_frame
 from esnfed_core.metrics import nrmse, rmse
 from esnfed_core.models.model import Model
 from esnfed_core.models.monitoring import evaluate
+from esnfed_simulations import demo
 from esnfed_simulations.simulation import Run, simulate
 
 EPSILONS = (0.5, 1, 3, 8)
@@ -40,13 +41,11 @@ def credit(test_digits: Sequence[int] = (0, 1, 2)) -> Case:
         test=(pl.col("account").cast(pl.Int64) % 10).is_in(test_digits)
     )
     ranges = {"status": (-2, 9), "bill": (-2e5, 1e6), "paid": (0, 1e6), "limit": (0, 1e6)}
-    data = {"time": "month", "entity": "account", "inputs": list(ranges), "target": "default"}
-    job = {"data": data | {"held_out": "test"}, "task": {"kind": "classify"}}
     test = panel.filter("test")
     return Case(
         "credit default",
         "AUC",
-        job,
+        demo.JOB,
         ranges,
         panel,
         test,

@@ -54,14 +54,12 @@ class Series:
         mean = np.full_like(self.y, self.y[: self.n_training].mean())
         return min(self.error_of(mean), self.error_of(self.u))
 
-    def peer(self, size: int) -> Any:
-        """The esnfed library's network at its default settings, not yet trained."""
+    def peer_error(self, size: int) -> float:
+        """That of the esnfed library's network, at its default settings."""
         import esnfed
 
-        return esnfed.EchoStateNetwork(1, 1, esnfed.topologies.random_reservoir(size, rng=0), seed=0)
-
-    def peer_error(self, size: int) -> float:
-        trained = self.peer(size).fit(self.u[: self.n_training], self.y[: self.n_training])
+        network = esnfed.EchoStateNetwork(1, 1, esnfed.topologies.random_reservoir(size, rng=0), seed=0)
+        trained = network.fit(self.u[: self.n_training], self.y[: self.n_training])
         return self.error_of(trained.predict(self.u))
 
 
