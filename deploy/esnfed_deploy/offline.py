@@ -1,8 +1,6 @@
-"""Keeps Flower and Ray from calling outside hosts, and loopback calls away from any proxy."""
+"""Keeps Flower and Ray from calling outside hosts."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 SWITCHES = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -17,17 +15,3 @@ def go_offline() -> None:
     os.environ.update(SWITCHES)
     # gRPC's C core would write its own lines into logs that are meant to be JSON.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
-@contextmanager
-def without_proxy() -> Iterator[None]:
-    """Flower's HTTP clients read the proxy variables when they are made, and take no option instead."""
-    before = os.environ.get("no_proxy")
-    os.environ["no_proxy"] = "*"
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ["no_proxy"]
-        else:
-            os.environ["no_proxy"] = before

@@ -22,10 +22,10 @@ from support.consortium import (
     PLANTED,
     Running,
     assert_same_as_local,
-    dead_proxy_environment,
     esnfed,
     files_holding_planted_value,
     make_job,
+    proxy_environment,
     wait_until,
     write_job,
 )
@@ -37,7 +37,7 @@ JOB = make_job()
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with (
-        mock.patch.dict(os.environ, dead_proxy_environment(*free_ports(1)), clear=True),
+        mock.patch.dict(os.environ, proxy_environment(f"http://127.0.0.1:{free_ports(1)[0]}"), clear=True),
         Running(tmp_path_factory.mktemp("consortium"), THREE) as running,
     ):
         yield running
@@ -99,6 +99,14 @@ def test_the_control_api_is_on_loopback_and_behind_a_private_secret(running):
         ("127.0.0.1", running.hub.consortium().port),
     }
     assert not listening(running, "bank-a")
+
+
+def test_calling_the_hub_never_writes_the_environment(running, tmp_path):
+    """A thread that starts a process while another writes the environment can fail with "Bad address"."""
+    with mock.patch("os.putenv") as written, mock.patch("os.unsetenv") as removed:
+        Fleet(running.hub.consortium(), running.sites["bank-a"].node_key())
+        running.train(JOB, tmp_path)
+    assert written.mock_calls == removed.mock_calls == []
 
 
 def listening(running, party):

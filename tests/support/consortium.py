@@ -143,8 +143,8 @@ def files_holding_planted_value(folder):
     return [path for path in files if any(spelling in path.read_bytes() for spelling in spellings)]
 
 
-def dead_proxy_environment(port):
-    """Every proxy variable, pointing at a loopback port on which nothing listens."""
+def proxy_environment(address):
+    """This environment, with every proxy variable pointing at `address`."""
     names = ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
     kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    return kept | dict.fromkeys(names, f"http://127.0.0.1:{port}")
+    return kept | dict.fromkeys(names, address)

@@ -84,7 +84,7 @@ class Relay:
         with suppress(OSError):
             while near := listener.accept()[0]:
                 try:
-                    far = socket.create_connection(("127.0.0.1", listener.getsockname()[1]))
+                    far = socket.create_connection(("127.0.0.1", self._far_port(near)))
                 except OSError:
                     near.close()
                     continue
@@ -92,6 +92,9 @@ class Relay:
                 for ends in ((near, far), (far, near)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _far_port(self, near):
+        return near.getsockname()[1]
 
     def _pump(self, source, sink):
         with suppress(OSError):
@@ -105,3 +108,20 @@ class Relay:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
             each.close()
+
+
+class Proxy(Relay):
+    """Answers HTTP CONNECT with a tunnel to 127.0.0.1, whichever host is asked for."""
+
+    def __init__(self, port):
+        self.asked_for = set()
+        super().__init__(port)
+
+    def _far_port(self, near):
+        with near.makefile("rb") as request:
+            address = request.readline().split()[1].decode()
+            while request.readline().strip():
+                pass
+        self.asked_for.add(address)
+        near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        return int(address.rpartition(":")[2])

@@ -14,10 +14,9 @@ from flwr.common.serde import run_from_proto, user_config_to_proto
 from flwr.proto import control_pb2 as api
 from flwr.proto.fab_pb2 import Fab
 from flwr.supercore.constant import NodeStatus
-from flwr.supercore.control import ControlHttpClient
 
 from esnfed_core.errors import EsnfedError
-from esnfed_deploy.offline import without_proxy
+from esnfed_deploy.adapter.clients import ControlClient
 from esnfed_server.kit import HubKit
 
 APP_FOLDER = Path(__file__).parent.parent / "app"
@@ -40,7 +39,7 @@ class Run:
 
 
 class Control:
-    def __init__(self, client: ControlHttpClient) -> None:
+    def __init__(self, client: ControlClient) -> None:
         self._client = client
 
     def online_keys(self) -> set[bytes]:
@@ -89,14 +88,12 @@ def control(kit: HubKit) -> Iterator[Control]:
     kit.consortium()
     try:
         address = kit.control_file.read_text()
-        with without_proxy():
-            client = ControlHttpClient(f"http://{address}", verify=False)
     except PermissionError:
         raise EsnfedError(f"Cannot read {kit.control_file}. Run this as the user who runs the hub.") from None
     except FileNotFoundError:
         raise _away(kit) from None
     try:
-        with client:
+        with ControlClient(f"http://{address}") as client:
             yield Control(client)
     except httpx.HTTPError:
         raise _away(kit) from None

@@ -1,7 +1,6 @@
 """Flower's Fleet API, as a node uses it. There is no call here that fetches an app's code."""
 
 import ssl
-from contextlib import nullcontext
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from flwr.app import Message
@@ -19,11 +18,10 @@ from flwr.supercore.inflatable.inflatable_utils import (
     pull_and_inflate_object_from_tree,
     push_objects,
 )
-from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from esnfed_deploy.offline import without_proxy
-from esnfed_protocols.consortium import Consortium, is_loopback, join_address, public_pem
+from esnfed_deploy.adapter.clients import FleetClient
+from esnfed_protocols.consortium import Consortium, join_address, public_pem
 
 MESSAGE_LOST = (ObjectPullError, ObjectPushError)
 UPLOAD_WAIT_SECONDS = 120
@@ -36,14 +34,11 @@ class Fleet:
         self.address = join_address(hub.host, hub.port)
         self.node_id = 0
         self._public_key = public_pem(key.public_key()).encode()
-        with without_proxy() if is_loopback(hub.host) else nullcontext():
-            self._client = FleetHttpClient(
-                f"https://{self.address}",
-                interceptors=[NodeAuthHttpInterceptor(key, key.public_key())],
-                verify=ssl.create_default_context(cadata=hub.authority),
-            )
-        # A redirect would let the hub point this site's requests at any other host.
-        self._client._client.follow_redirects = False
+        self._client = FleetClient(
+            f"https://{self.address}",
+            NodeAuthHttpInterceptor(key, key.public_key()),
+            tls=ssl.create_default_context(cadata=hub.authority),
+        )
 
     @property
     def _node(self) -> Node:

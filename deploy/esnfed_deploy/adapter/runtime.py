@@ -12,11 +12,12 @@ from flwr.common.serde import context_from_proto, run_from_proto
 from flwr.proto.runtime_pb2 import PullTaskInputRequest, PushTaskOutputRequest
 from flwr.serverapp import Grid
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.logger import start_log_uploader, stop_log_uploader
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
-from esnfed_deploy.offline import without_proxy
+from esnfed_deploy.adapter.clients import RuntimeClient
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,9 @@ class _RunLog(io.StringIO):
 def serve_run(address: str, token: str, main: Callable[[Grid, Context], str]) -> None:
     """Call `main`, which returns why it failed, or nothing. The run's bundle is never opened."""
     grid = HttpGrid(address, insecure=True, token=token)
-    with without_proxy():
-        client = grid._runtime_client
+    client = grid._client = RuntimeClient(
+        f"http://{address}", RuntimeTokenHttpInterceptor(token=token), retries=grid._retry_invoker
+    )
     HeartbeatSender(make_task_heartbeat_fn_http(client)).start()
     task = client.PullTaskInput(PullTaskInputRequest())
     run, context = run_from_proto(task.run), context_from_proto(task.context)
