@@ -1,6 +1,7 @@
 """What daily scoring remembers of each entity, and the file that keeps it overnight."""
 
 import hashlib
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -114,6 +115,9 @@ class Histories:
 
 
 def _fingerprint(model: Model) -> str:
-    """Of the reservoirs and scaling alone, so that a state outlives changes to the model file's header."""
-    parts = [model.scaling.to_arrays(), *(member.reservoir.to_arrays() for member in model.members)]
-    return hashlib.sha256("".join(map(stored.digest, parts)).encode()).hexdigest()
+    """Of what shapes a state, named one by one so that a state outlives new keys in the model's header."""
+    task, interval = model.task, [] if model.interval is None else model.interval.tolist()
+    columns = [*model.data.inputs, model.data.target]
+    settings = json.dumps([columns, task.kind, task.predict, task.horizon, task.coverage, interval])
+    parts = [model.scaling.to_arrays(), *(member.to_arrays() for member in model.members)]
+    return hashlib.sha256("".join([settings, *map(stored.digest, parts)]).encode()).hexdigest()

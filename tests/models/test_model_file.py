@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -70,6 +72,23 @@ def test_a_state_belongs_to_one_model(model, tmp_path):
     model.scorer().save(tmp_path / "state")
     with pytest.raises(EsnfedError, match="another model"):
         simulate(NARMA_JOB, narma_frame(300, seed=5)).model.scorer(tmp_path / "state")
+
+
+def test_a_state_is_refused_by_another_readout_or_task_on_the_same_reservoir(tmp_path):
+    job = NARMA_JOB | {"task": {"kind": "forecast"}}
+    model = simulate(job, narma_frame(900)).model
+    model.scorer().save(tmp_path / "state")
+    replace(model, about={}).scorer(tmp_path / "state")
+    (member,) = model.members
+    for changes in (
+        {"members": (replace(member, weights=member.weights + 1),)},
+        {"interval": 2 * model.interval},
+        {"task": model.task.model_copy(update={"horizon": 5})},
+        {"task": model.task.model_copy(update={"predict": "change"})},
+        {"data": model.data.model_copy(update={"target": "other"})},
+    ):
+        with pytest.raises(EsnfedError, match="another model"):
+            replace(model, **changes).scorer(tmp_path / "state")
 
 
 def test_a_failed_write_touches_no_file(tmp_path):
