@@ -97,7 +97,7 @@ def simulate(
 def _in_job_names(policy: Policy, job: Job) -> Policy:
     """A policy for a table that has been read already, and so spells its columns as the job does."""
     own = {name: policy.file.columns.get(name, name) for name in job.data.names}
-    changes: dict[str, Any] = {"file": FileSettings()}
+    changes: dict[str, Any] = {"file": FileSettings(wide=policy.file.wide)}
     if policy.columns is not None:
         changes["columns"] = tuple(name for name in own if own[name] in policy.columns)
     for key in ("require_entity", "require_time"):

@@ -1,3 +1,5 @@
+import numpy as np
+import polars as pl
 import pytest
 
 from esnfed_client.policy import Policy
@@ -22,3 +24,16 @@ def test_a_simulated_site_names_its_unit_of_privacy_as_its_file_does(credit_samp
     assert train(require_entity="Konto", require_time="Monat").record["privacy"]["epsilon"] == 1
     with pytest.raises(EsnfedError, match="another unit of privacy"):
         train(require_entity="Kunde")
+
+
+def test_a_simulated_site_may_say_itself_that_its_file_is_wide():
+    job = {
+        "data": {"time": "day", "entity": "bank", "target": "spread", "wide": True},
+        "task": {"kind": "forecast"},
+        "reservoir": {"size": 10},
+    }
+    spreads = pl.DataFrame(np.random.default_rng(0).normal(size=(600, 3))).with_row_index("day")
+    columns = ("day", "bank", "spread")
+    assert simulate(job, spreads, sites=3, policy=Policy(columns=columns, file={"wide": True})).metrics
+    with pytest.raises(EsnfedError, match="a wide job reads every column"):
+        simulate(job, spreads, sites=3, policy=Policy(columns=columns))
