@@ -13,7 +13,7 @@ from esnfed_protocols.codec import MAX_MESSAGE_BYTES
 SERVICE = "esnfed.Rounds"
 METHOD = "Join"
 
-FRAME_BYTES = 1 << 20
+FRAME_BYTES = 1 << 18
 MORE, LAST = b"\x01", b"\x00"
 
 # Pings find a peer that vanished without closing its connection.

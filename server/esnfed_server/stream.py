@@ -23,6 +23,8 @@ from esnfed_server.kit import HubKit
 # A site that is off the stream for this long is reported without waiting for the job's timeout.
 RECONNECT_SECONDS = 10.0
 ABSENCE_CHECK_SECONDS = 0.25
+# Shared by all sites. It is also the most that the hub can receive in one round trip.
+READ_AHEAD_BYTES = 12 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class StreamTransport:
                 *CHANNEL_OPTIONS,
                 ("grpc.so_reuseport", 0),
                 ("grpc.http2.bdp_probe", 0),
-                ("grpc.http2.lookahead_bytes", 4 * FRAME_BYTES),
+                ("grpc.http2.lookahead_bytes", max(READ_AHEAD_BYTES // len(self._cards), FRAME_BYTES)),
             ],
         )
         credentials = grpc.ssl_server_credentials(
