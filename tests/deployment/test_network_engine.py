@@ -3,12 +3,12 @@
 import os
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from support.consortium import (
-    ESNFED,
     NAMES,
     PATIENCE,
     assert_same_as_local,
@@ -20,6 +20,12 @@ from support.consortium import (
 
 THREE = NAMES[:3]
 ENDLESS = make_job(strategy={"name": "fedavg", "rounds": 10_000, "l2": 1e-3})
+# A background shell ignores Ctrl-C. `preexec_fn` cannot undo that here: a fork after gRPC has run may abort.
+INTERRUPTIBLE = """
+import signal, esnfed_cli.main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+esnfed_cli.main.main()
+"""
 
 
 def start_simulation(folder, job):
@@ -28,14 +34,16 @@ def start_simulation(folder, job):
     (folder / "scratch").mkdir()
     arguments = [write_job(folder / "job.toml", job), *(f"{name}.csv" for name in THREE)]
     process = psutil.Popen(
-        [*ESNFED, "simulate", *arguments, "--out", "out", "--engine", "network"],
+        [sys.executable, "-c", INTERRUPTIBLE, "simulate", *arguments, "--out", "out", "--engine", "network"],
         cwd=folder,
         env=os.environ | {"PATH": "/usr/bin:/bin", "TMPDIR": str(folder / "scratch")},
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    assert any("Pooling moments" in line for line in process.stderr)
+    said = ""
+    while "Pooling moments" not in said:
+        assert (line := process.stderr.readline()), f"It ended with status {process.wait()}: {said}"
+        said += line
     family = process.children(recursive=True)
     assert len(family) >= len(THREE) + 2
     return process, family
