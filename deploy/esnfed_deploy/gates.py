@@ -1,17 +1,31 @@
 """What each of the hub's two HTTP sockets lets through to the SuperLink."""
 
+import asyncio
 import hmac
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from http import HTTPStatus
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from esnfed_protocols.envelope import PART_BYTES
+from esnfed_deploy.adapter.clients import SECRET_HEADER
+from esnfed_protocols.envelope import MAX_BODY_BYTES
 
-MAX_UPLOAD_BYTES = PART_BYTES + (1 << 16)
+STRANGER_SECONDS = 20
 
 
-def public_gate(app: ASGIApp, paths: Collection[str]) -> ASGIApp:
+class Probation(H11Protocol):
+    """A connection that is cut unless it soon passes the gate. Unlike httptools, h11 limits headers."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = {"eviction": self.loop.call_later(STRANGER_SECONDS, transport.abort)}
+
+
+def public_gate(
+    app: ASGIApp, paths: Collection[str], refusal_of: Callable[[Scope], HTTPStatus | None]
+) -> ASGIApp:
     """Only these exact paths, as sent and not decoded, so that no spelling can lead elsewhere."""
     allowed = {path.encode() for path in paths}
 
@@ -19,10 +33,12 @@ def public_gate(app: ASGIApp, paths: Collection[str]) -> ASGIApp:
         headers = dict(scope["headers"])
         if scope["method"] != "POST" or scope["raw_path"] not in allowed:
             await Response(status_code=404)(scope, receive, send)
-        # Flower reads a whole body before it checks who sent it.
-        elif b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > MAX_UPLOAD_BYTES:
+        elif b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             await Response(status_code=413)(scope, receive, send)
+        elif refusal := refusal_of(scope):
+            await Response(status_code=refusal)(scope, receive, send)
         else:
+            scope["state"]["eviction"].cancel()
             # Flower picks the routes to authenticate from a URL that is built with the caller's Host header.
             headers[b"host"] = b"hub"
             await app({**scope, "headers": list(headers.items())}, receive, send)
@@ -31,14 +47,10 @@ def public_gate(app: ASGIApp, paths: Collection[str]) -> ASGIApp:
 
 
 def private_gate(app: ASGIApp, secret: str) -> ASGIApp:
-    """Everything, under a secret prefix. Flower's Control API would trust any user of this machine."""
-    prefix = f"/{secret}".encode()
+    """Everything, for callers with the secret. Flower's Control API would trust any user of this machine."""
 
     async def gate(scope: Scope, receive: Receive, send: Send) -> None:
-        head, rest = scope["raw_path"][: len(prefix)], scope["raw_path"][len(prefix) :]
-        if hmac.compare_digest(head, prefix):
-            await app({**scope, "path": rest.decode(), "raw_path": rest}, receive, send)
-        else:
-            await Response(status_code=404)(scope, receive, send)
+        known = hmac.compare_digest(dict(scope["headers"]).get(SECRET_HEADER.encode(), b""), secret.encode())
+        await (app if known else Response(status_code=404))(scope, receive, send)
 
     return gate

@@ -9,6 +9,7 @@ import socket
 import ssl
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
@@ -81,16 +82,17 @@ async def _serve(
 ) -> None:
     # Imported here, so that the worker loads on another core meanwhile.
     from esnfed_deploy.adapter.superlink import FLEET_PATHS, SuperLink
-    from esnfed_deploy.gates import private_gate, public_gate
+    from esnfed_deploy.gates import Probation, private_gate, public_gate
 
     start_logging(json_logs)
     link = SuperLink()
-    _register_sites(kit, link)
     secret = secrets.token_urlsafe()
     control_address = f"127.0.0.1:{private.getsockname()[1]}/{secret}"
     tls = {"ssl_certfile": kit.certificate_file, "ssl_keyfile": kit.key_file}
     try:
-        fleet = await _start_http(public_gate(link.app, FLEET_PATHS), public, **tls)
+        fleet = await _start_http(
+            public_gate(link.app, FLEET_PATHS, link.refusal_of), public, http=Probation, **tls
+        )
     except (ssl.SSLError, FileNotFoundError):
         raise EsnfedError(f"{kit.key_file} does not fit the certificate. Run `esnfed hub renew`.") from None
     control = await _start_http(private_gate(link.app, secret), private)
@@ -116,7 +118,7 @@ async def _serve(
             logging.getLogger(source).disabled = True
 
 
-async def _start_http(app: ASGIApp, listener: socket.socket, **tls: Any) -> uvicorn.Server:
+async def _start_http(app: ASGIApp, listener: socket.socket, **options: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -126,7 +128,7 @@ async def _start_http(app: ASGIApp, listener: socket.socket, **tls: Any) -> uvic
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=30,
-        **tls,
+        **options,
     )
     config.load()
     server = uvicorn.Server(config)
@@ -135,23 +137,30 @@ async def _start_http(app: ASGIApp, listener: socket.socket, **tls: Any) -> uvic
     return server
 
 
-def _register_sites(kit: HubKit, link: "SuperLink") -> None:
-    link.register_only({card.node_key.encode() for card in kit.consortium().sites})
-
-
 async def _follow_roster(kit: HubKit, link: "SuperLink") -> None:
     """Adding or revoking a site needs no restart."""
-    seen = None
+    in_force = complaint = None
     while True:
         try:
-            if seen != (seen := kit.roster_file.stat().st_mtime_ns):
-                _register_sites(kit, link)
-                log.info("The roster holds: %s.", ", ".join(card.name for card in kit.consortium().sites))
+            if (edition := _edition(kit.roster_file)) is None or edition != in_force:
+                cards = kit.consortium().sites
+                link.register_only({card.node_key.encode() for card in cards})
+                log.info("The roster holds: %s.", ", ".join(card.name for card in cards))
+                in_force, complaint = edition, None
         except EsnfedError as error:
-            log.error("The earlier roster stays in force. %s", error)
-        except FileNotFoundError:
-            pass  # an editor is replacing it
+            # The change may have been a revocation, so the earlier roster cannot stay in force.
+            link.suspend()
+            if complaint != str(error):
+                log.error("No site is let in until the roster can be read. %s", error)
+            in_force, complaint = None, str(error)
         await asyncio.sleep(ROSTER_CHECK_SECONDS)
+
+
+def _edition(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = file.stat()
+        return status.st_ino, status.st_mtime_ns
+    return None
 
 
 async def _run_jobs(link: "SuperLink", worker: _Worker, control_address: str) -> None:

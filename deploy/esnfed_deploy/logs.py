@@ -2,7 +2,12 @@
 
 import json
 import logging
+import threading
 from datetime import UTC, datetime
+
+from esnfed_protocols.messages import printable
+
+MAX_LINE_CHARACTERS = 4000
 
 
 class _Lines(logging.Formatter):
@@ -11,11 +16,13 @@ class _Lines(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
+        # Libraries quote what the other end sent. Indented, no such text can pass for a line of ours.
+        lines = (printable(line[:MAX_LINE_CHARACTERS]) for line in super().format(record).splitlines())
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "source": record.name,
-            "message": super().format(record),
+            "message": "\n    ".join(lines),
         }
         return json.dumps(entry) if self._as_json else "{time} {level} {message}".format_map(entry)
 
@@ -26,6 +33,7 @@ def start_logging(as_json: bool) -> None:
     handler.setFormatter(_Lines(as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    threading.excepthook = lambda failure: logging.error("A thread failed.", exc_info=failure.exc_value)
     for package in ("esnfed_cli", "esnfed_client", "esnfed_deploy", "esnfed_server"):
         logging.getLogger(package).setLevel(logging.INFO)
     flower = logging.getLogger("flwr")

@@ -99,13 +99,13 @@ def _answer_until_rested(fleet: Fleet, kit: SiteKit, config: Mapping[str, str], 
             reply = app(message, context)
             last_reply = time.monotonic()
             fleet.send(reply)
-        except (*MESSAGE_LOST, ValueError) as error:
-            log.warning(
-                "Dropped a message that was cut short or is not for esnfed (%s).", type(error).__name__
-            )
+        except (*MESSAGE_LOST, ValueError):
+            log.warning("Dropped a message that was cut short or is not for esnfed.")
             time.sleep(RETRY_SECONDS)
         except httpx.HTTPError as error:
-            if _status(error) != httpx.codes.FORBIDDEN:  # which only says that the message's run is over
+            if _status(error) == httpx.codes.FORBIDDEN:  # which only says that the reply is too late
+                time.sleep(BUSY_POLL_SECONDS)
+            else:
                 time.sleep(RETRY_SECONDS)
                 _log_in(fleet, kit)
                 last_reply = max(last_reply, time.monotonic())  # a run may be about to invite it again

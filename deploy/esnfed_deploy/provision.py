@@ -28,6 +28,7 @@ def create_site(folder: Path, name: str, policy: Policy | None = None) -> SiteKi
     Roster({name: public_key})  # refuses a bad name before anything is written
     card = Card(name=name, signing_key=public_key.hex(), node_key=public_pem(node_key.public_key()))
     keys = {kit.signing_key_file: _openssh(signing_key), kit.node_key_file: _openssh(node_key)}
+    _make_private(folder)
     write_atomically(keys, private=True)
     files = {}
     if policy or not kit.policy_file.exists():
@@ -59,6 +60,7 @@ def create_hub(folder: Path, host: str, port: int, stream_port: int, listen: str
     authority = Authority.fresh(HUB_AUTHORITY)
     address = {"host": host, "port": port, "stream_port": stream_port}
     consortium = Consortium.parse({**address, "authority": authority.certify_itself().decode()}, "The hub")
+    _make_private(folder)
     write_atomically({kit.authority_key_file: private_pem(authority.key)}, private=True)
     _certify(kit, authority, consortium, listen or _usual_listen(host), CERTIFICATE_DAYS)
     return kit
@@ -127,6 +129,15 @@ def _refuse_to_replace(file: Path) -> None:
         raise EsnfedError(
             f"{file.parent} already holds keys, and they are never replaced. Name a new folder."
         )
+
+
+def _make_private(folder: Path) -> None:
+    """Totals, models and reports will be kept beside the keys."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except OSError as error:
+        raise EsnfedError(f"Cannot make {folder} private: {error.strerror}. Name a new folder.") from None
 
 
 def _openssh(key: ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey) -> bytes:

@@ -38,8 +38,8 @@ def _serve_one_run() -> None:
     # These are secrets, so they do not come on the command line.
     if task := sys.stdin.readline():
         exit_with_parent()
-        address, token = task.split()
-        serve_run(address, token, run_app)
+        access, token = task.split()
+        serve_run(access, token, run_app)
 
 
 if __name__ == "__main__":

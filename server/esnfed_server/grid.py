@@ -1,5 +1,6 @@
 """The transport made of Flower messages alone."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +11,8 @@ from flwr.serverapp import Grid
 
 from esnfed_protocols.consortium import Consortium
 from esnfed_protocols.envelope import REQUEST, Envelope
+
+log = logging.getLogger(__name__)
 
 # A SuperLink answers about 140 polls a second, so polling harder is slower.
 POLLS_PER_SECOND = 40
@@ -69,11 +72,15 @@ class GridTransport:
         ]
 
         def watch(name: str, message_id: str) -> None:
-            while not over.wait(pause):
-                for reply in self._grid.pull_messages([message_id]):
-                    if reply.metadata.reply_to_message_id == message_id:
-                        return replies.put((name, self._open(name, reply)))
-            return None
+            try:
+                while not over.wait(pause):
+                    for reply in self._grid.pull_messages([message_id]):
+                        if reply.metadata.reply_to_message_id == message_id:
+                            return replies.put((name, self._open(name, reply)))
+            except Exception:
+                if not over.is_set():
+                    log.exception("The reply from %s cannot be read.", name)
+            return replies.put((name, None))
 
         # One thread each, because a pull blocks for minutes if its site dies half way through an upload.
         for name, message_id in zip(names, self._grid.push_messages(messages), strict=True):

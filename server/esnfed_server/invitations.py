@@ -4,6 +4,7 @@ A Flower message invites a site to dial. Whoever is off the stream is invited ag
 start, a restart and a broken connection alike.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from esnfed_protocols.envelope import INVITATION
 from esnfed_server.grid import GridTransport
 from esnfed_server.kit import HubKit
 from esnfed_server.stream import StreamTransport
+
+log = logging.getLogger(__name__)
 
 NODE_CHECK_SECONDS = 0.5
 FIRST_REMINDER_SECONDS = 5.0
@@ -43,6 +46,18 @@ def _let_sites_dial(online: set[str], stream: StreamTransport) -> None:
 
 
 def _keep_inviting(grid: GridTransport, stream: StreamTransport, over: threading.Event) -> None:
+    while not over.is_set():
+        try:
+            _invite_until_over(grid, stream, over)
+        except Exception:
+            if not over.is_set():
+                # Only this thread takes a revoked site off the stream, so it must not fail open.
+                stream.admit_only(())
+                log.exception("Inviting the sites failed. All are taken off the stream, and invited again.")
+                over.wait(NODE_CHECK_SECONDS)
+
+
+def _invite_until_over(grid: GridTransport, stream: StreamTransport, over: threading.Event) -> None:
     first_invited: dict[str, float] = {}
     next_reminder: dict[str, float] = {}
     while not over.is_set():

@@ -47,7 +47,7 @@ def test_a_loopback_call_reads_no_proxy_setting_and_follows_no_redirect(monkeypa
     with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         with (
-            ControlClient(f"http://127.0.0.1:{server.server_port}") as client,
+            ControlClient(f"127.0.0.1:{server.server_port}/secret") as client,
             pytest.raises(httpx.HTTPStatusError, match="307"),
         ):
             client.ListNodes(ListNodesRequest())

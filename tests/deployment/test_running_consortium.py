@@ -12,6 +12,7 @@ import pytest
 
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.adapter import control as control_module
+from esnfed_deploy.adapter.clients import SECRET_HEADER
 from esnfed_deploy.adapter.fleet import Fleet
 from esnfed_deploy.provision import add_sites, create_site, join, revoke_site
 from esnfed_deploy.runs import connected_sites
@@ -68,12 +69,11 @@ def test_both_transports_give_the_local_model(running, tmp_path, stream):
 
 
 def test_the_public_address_serves_only_the_fleet_api(running):
-    secret = urlsplit(f"//{running.hub.control_file.read_text()}").path
+    secret = {SECRET_HEADER: running.hub.control_file.read_text().partition("/")[2]}
     for path in (
         "/v1/control/list-nodes",
         "/v1/control/start-run",
         "/v1/runtime/acquire-task",
-        f"{secret}/v1/control/list-nodes",
         "/v1/fleet/../control/list-nodes",
         "/v1/fleet/%2e%2e/control/list-nodes",
         "/v1/fleet/pull-messages/../../control/list-nodes",
@@ -81,7 +81,7 @@ def test_the_public_address_serves_only_the_fleet_api(running):
         "/v1/control/list-nodes?/v1/fleet/pull-messages",
         "/v1/fleet/pull-messages/",
     ):
-        assert public_status(running, path) == 404, path
+        assert public_status(running, path, headers=secret) == 404, path
     assert public_status(running, "/docs", "GET") == 404
     assert public_status(running, "/v1/fleet/pull-messages") == 401
     assert public_status(running, "/v1/fleet/pull-messages", headers={"host": "hub/v1/control/x?"}) == 401
@@ -91,8 +91,10 @@ def test_the_public_address_serves_only_the_fleet_api(running):
 def test_the_control_api_is_on_loopback_and_behind_a_private_secret(running):
     address = urlsplit(f"http://{running.hub.control_file.read_text()}")
     with httpx.Client(trust_env=False, headers={"content-type": "application/protobuf"}) as client:
-        assert client.post(f"{address.geturl()}/v1/control/list-nodes").status_code == 200
-        assert client.post(f"http://{address.netloc}/v1/control/list-nodes").status_code == 404
+        url = f"http://{address.netloc}/v1/control/list-nodes"
+        assert client.post(url, headers={SECRET_HEADER: address.path[1:]}).status_code == 200
+        assert client.post(url, headers={SECRET_HEADER: "guess"}).status_code == 404
+        assert client.post(url).status_code == 404
     assert running.hub.control_file.stat().st_mode & 0o777 == 0o600
     assert listening(running, HUB) == {
         ("127.0.0.1", address.port),

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from esnfed_protocols import stream as framing
 from esnfed_protocols.envelope import PART_BYTES, Envelope
 from esnfed_server import stream as hub_end
 from esnfed_server.federation import Federation
+from esnfed_server.invitations import open_stream
 from esnfed_server.stream import StreamTransport
 from support.consortium import PATIENCE, make_job, wait_until
 
@@ -93,6 +95,27 @@ def test_a_revoked_site_is_cut_off_and_cannot_return(stream):
     stream.transport.admit_only("b")
     call.result(PATIENCE)
     stream.assert_refused(stream.sites["a"], stream.transport.invitation("a"))
+
+
+def test_while_the_hub_cannot_tell_who_is_logged_in_nobody_stays_on_the_stream(stream):
+    stream.transport.close()
+    grid = mock.Mock(**{"connected.return_value": []})
+    with open_stream(grid, stream.hub, stream.hub.consortium()) as stream.transport:
+        for _ in range(2):
+            grid.connected.side_effect = lambda: ["a"]
+            grid.post.reset_mock()
+            wait_until(lambda: any("a" in call.args[1] for call in grid.post.mock_calls))
+            call = stream.dial("a", bytes.upper)
+            assert stream.ask(a=b"x") == {"a": b"X"}
+            grid.connected.side_effect = OSError
+            call.result(PATIENCE)
+            wait_until(lambda: not stream.transport.connected())
+
+
+def test_one_part_under_many_names_is_not_joined():
+    content = Envelope(b"part").pack()
+    content["1"] = content["0"]
+    assert Envelope.unpack(content) == Envelope(problem="sent a message that is not esnfed's.")
 
 
 def test_a_late_reply_is_never_taken_for_the_next(stream):

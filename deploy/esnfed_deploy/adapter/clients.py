@@ -1,6 +1,8 @@
 """Flower's HTTP clients, changed so that they follow no redirect and reach loopback without a proxy."""
 
 import ssl
+from collections.abc import Sequence
+from typing import Any
 
 import httpx
 from flwr.supercore.control import ControlHttpClient
@@ -10,8 +12,10 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from esnfed_protocols.consortium import is_loopback
+from esnfed_protocols.envelope import MAX_BODY_BYTES
 
 TIMEOUT_SECONDS = 30
+SECRET_HEADER = "esnfed-secret"
 
 
 class _Client(ProtobufClient):
@@ -20,28 +24,51 @@ class _Client(ProtobufClient):
     Setting `no_proxy` around it is no way out: a thread that starts a process meanwhile can crash.
     """
 
-    def __init__(
-        self,
-        url: str,
-        *interceptors: ProtobufClientInterceptor,
-        tls: ssl.SSLContext | None = None,
-        retries: RetryInvoker | None = None,
-    ) -> None:
-        self._base_url, self._interceptors, self._retry_invoker = url, interceptors, retries
+    def __init__(self, url: str, interceptors: Sequence[ProtobufClientInterceptor], **options: Any) -> None:
+        self._base_url, self._interceptors, self._retry_invoker = url, tuple(interceptors), None
         self._client = httpx.Client(
-            # This default trusts no authority, and spares a plain HTTP client from loading them all.
-            verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             timeout=TIMEOUT_SECONDS,
             trust_env=not is_loopback(httpx.URL(url).host),
             # A redirect would let the hub point a site's requests at any other host.
             follow_redirects=False,
+            **options,
         )
 
 
-class ControlClient(_Client, ControlHttpClient): ...
+class _PrivateClient(_Client):
+    """For the hub's own machine. `access` is HOST:PORT/SECRET, and errors quote whatever is in a URL."""
+
+    def __init__(
+        self, access: str, *interceptors: ProtobufClientInterceptor, retries: RetryInvoker | None = None
+    ) -> None:
+        address, _, secret = access.partition("/")
+        super().__init__(f"http://{address}", interceptors, verify=False, headers={SECRET_HEADER: secret})
+        self._retry_invoker = retries
 
 
-class FleetClient(_Client, FleetHttpClient): ...
+class ControlClient(_PrivateClient, ControlHttpClient): ...
 
 
-class RuntimeClient(_Client, RuntimeHttpClient): ...
+class RuntimeClient(_PrivateClient, RuntimeHttpClient): ...
+
+
+class FleetClient(_Client, FleetHttpClient):
+    """For a site, which cannot trust the hub's replies. Any that is amiss raises one of httpx's errors."""
+
+    def __init__(self, address: str, authority: str, signer: ProtobufClientInterceptor) -> None:
+        tls = ssl.create_default_context(cadata=authority)
+        super().__init__(f"https://{address}", [signer], verify=tls, event_hooks={"response": [_check_size]})
+
+    def _unary_unary(self, **call: Any) -> Any:
+        try:
+            return super()._unary_unary(**call)
+        except ValueError:
+            raise httpx.DecodingError("its reply is not Flower's") from None
+
+
+def _check_size(response: httpx.Response) -> None:
+    """Before the body is read. A compressed one could unpack to any size."""
+    headers = response.headers
+    is_encoded = "content-encoding" in headers or "transfer-encoding" in headers
+    if is_encoded or not 0 <= int(headers.get("content-length", -1)) <= MAX_BODY_BYTES:
+        raise httpx.DecodingError("its reply is too large, or of unknown size")

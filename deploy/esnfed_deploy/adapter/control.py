@@ -87,13 +87,13 @@ class Control:
 def control(kit: HubKit) -> Iterator[Control]:
     kit.consortium()
     try:
-        address = kit.control_file.read_text()
+        access = kit.control_file.read_text()
     except PermissionError:
         raise EsnfedError(f"Cannot read {kit.control_file}. Run this as the user who runs the hub.") from None
     except FileNotFoundError:
         raise _away(kit) from None
     try:
-        with ControlClient(f"http://{address}") as client:
+        with ControlClient(access) as client:
             yield Control(client)
     except httpx.HTTPError:
         raise _away(kit) from None

@@ -36,11 +36,11 @@ class _RunLog(io.StringIO):
         return len(text)
 
 
-def serve_run(address: str, token: str, main: Callable[[Grid, Context], str]) -> None:
+def serve_run(access: str, token: str, main: Callable[[Grid, Context], str]) -> None:
     """Call `main`, which returns why it failed, or nothing. The run's bundle is never opened."""
-    grid = HttpGrid(address, insecure=True, token=token)
+    grid = HttpGrid(token=token)
     client = grid._client = RuntimeClient(
-        f"http://{address}", RuntimeTokenHttpInterceptor(token=token), retries=grid._retry_invoker
+        access, RuntimeTokenHttpInterceptor(token=token), retries=grid._retry_invoker
     )
     HeartbeatSender(make_task_heartbeat_fn_http(client)).start()
     task = client.PullTaskInput(PullTaskInputRequest())

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
+from http import HTTPStatus
 
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, Status, SubStatus
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
@@ -10,6 +11,10 @@ from flwr.supercore.error import ApiErrorCode
 from flwr.superlink.main import create_app
 from flwr.superlink.routers.fleet.router import router as fleet_router
 from flwr.superlink.servicer.control import control_handlers
+from starlette.middleware import Middleware
+from starlette.types import Scope
+
+from esnfed_deploy.adapter import callers
 
 FLEET_PATHS = frozenset(route.path for route in fleet_router.routes)  # type: ignore[attr-defined]
 
@@ -40,6 +45,18 @@ class SuperLink:
         factory = self.app.state.linkstate_factory
         self._state = _State(factory.federation_manager, factory.objectstore_factory.store())
         factory.state_instance = self._state
+        self.app.user_middleware.append(Middleware(callers.replies_only, self._state))
+        self._suspended = True
+
+    def refusal_of(self, scope: Scope) -> HTTPStatus | None:
+        """Why a call to the Fleet API may not go on, if it may not."""
+        return HTTPStatus.SERVICE_UNAVAILABLE if self._suspended else callers.refusal_of(scope, self._state)
+
+    def suspend(self) -> None:
+        """Log every node out, and keep them waiting until `register_only` says who is welcome."""
+        self._suspended = True
+        for node_id in list(self._state.nodes):
+            self._state.deactivate_node(node_id)
 
     def register_only(self, public_keys: Collection[bytes]) -> None:
         state = self._state
@@ -49,6 +66,7 @@ class SuperLink:
                 state.delete_node(NOOP_FLWR_AID, registered.pop(key))
             for key in public_keys - registered.keys():
                 state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, heartbeat_interval=0)
+        self._suspended = False
 
     def claim_run(self) -> tuple[int, str] | None:
         """The task id and token of the run that has waited longest."""
