@@ -42,7 +42,8 @@ def start_simulation(folder, job):
     )
     said = ""
     while "Pooling moments" not in said:
-        assert (line := process.stderr.readline()), f"It ended with status {process.wait()}: {said}"
+        line = process.stderr.readline()
+        assert line, f"It ended with status {process.wait()}: {said}"
         said += line
     family = process.children(recursive=True)
     assert len(family) >= len(THREE) + 2
