@@ -6,10 +6,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from esnfed_core.arrays import Floats, Integers
+from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.learning.examples import Examples
 from esnfed_core.learning.scaling import Scaling
-from esnfed_core.reservoir import Reservoir, grams_of
+from esnfed_core.reservoir import Reservoir, grams_of, product_of
+from esnfed_core.reservoir.layout import edges, ranges
 
 _BLOCK_VALUES = 1 << 21
 
@@ -62,25 +63,30 @@ class Design:
         grams: Floats = reduce(operator.iadd, each)
         return grams
 
-    def scores(self, weights: Floats) -> Floats:
-        """Z · weights."""
+    def scores(self, weights: Floats, chosen: Flags | slice = slice(None)) -> Floats:
+        """Z[chosen] · weights."""
         if not self.examples.per_entity and self._cache is None:
             return self.reservoir.read_out(
                 self.inputs, self.examples.offsets, weights, self.states, keep_states=False
-            )[0]
+            )[0][chosen]
         scores = np.empty((len(self.examples.targets), weights.shape[1]))
-        for numbers, features in self.blocks():
-            scores[numbers] = features @ weights
-        return scores
+        if self._fits_cache:
+            for numbers, features in self.blocks():
+                scores[numbers] = features @ weights
+        else:
+            for numbers, features in self._pooled(np.arange(len(scores))[chosen]):
+                scores[numbers] = product_of(features, weights)
+        return scores[chosen]
 
     def _harvest(self) -> Iterator[tuple[Integers, Floats]]:
-        offsets = self.examples.offsets
-        if not self.examples.per_entity:
-            yield from self.reservoir.blocks(self.inputs, offsets, self.states)
-            return
-        step = max(_BLOCK_VALUES // self.n_features, 256)
-        for first in range(0, len(offsets) - 1, step):
-            bounds = offsets[first : first + step + 1]
-            inputs = self.inputs[bounds[0] : bounds[-1]]
-            features = self.reservoir.pooled(inputs, bounds - bounds[0], self.examples.task.pool)
-            yield np.arange(first, first + len(features)), features
+        if self.examples.per_entity:
+            return self._pooled(np.arange(len(self.examples.targets)))
+        return self.reservoir.blocks(self.inputs, self.examples.offsets, self.states)
+
+    def _pooled(self, entities: Integers) -> Iterator[tuple[Integers, Floats]]:
+        offsets, step = self.examples.offsets, max(_BLOCK_VALUES // self.n_features, 256)
+        for first in range(0, len(entities), step):
+            numbers = entities[first : first + step]
+            lengths = offsets[numbers + 1] - offsets[numbers]
+            inputs = self.inputs.take(ranges(offsets[numbers], lengths), axis=0)
+            yield numbers, self.reservoir.pooled(inputs, edges(lengths), self.examples.task.pool)

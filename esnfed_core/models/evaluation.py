@@ -49,19 +49,20 @@ def tally_model(
 ) -> Tallies:
     """Score a model and its baselines on the chosen examples."""
 
-    def answer(members: Sequence[Member], link: Link | None = None) -> Floats:
+    def answer(members: Sequence[Member], rows: Flags | slice, link: Link | None = None) -> Floats:
         designs = (
             design_of(member.reservoir) if design_of else Design(examples, model.scaling, member.reservoir)
             for member in members
         )
-        scores = [design.scores(each.weights) for design, each in zip(designs, members, strict=True)]
+        scores = [design.scores(each.weights, rows) for design, each in zip(designs, members, strict=True)]
         return _blend(model, members, scores, link)
 
-    own = answer(model.members, link)
-    baselines = [answer([member])[chosen] for member in model.baselines.values()]
+    # A forecast's interval depends on the rows before it, so only entities can be left unscored.
+    own = answer(model.members, chosen if examples.per_entity else slice(None), link)
+    baselines = [answer([member], chosen) for member in model.baselines.values()]
     truth = examples.targets[chosen]
     if examples.per_entity:
-        return tally_classes(examples.task, [own[chosen], *baselines], truth)
+        return tally_classes(examples.task, [own, *baselines], truth)
     point = own[:, central_level(model.levels)]
     errors = np.array([point[chosen], *(baseline[:, 0] for baseline in baselines)]) - truth
     if model.interval is not None and examples.outlook is not None:

@@ -39,6 +39,15 @@ def grams_of(features: ArrayLike, targets: ArrayLike, groups: ArrayLike, n_group
     return grams
 
 
+def product_of(features: ArrayLike, weights: ArrayLike) -> Floats:
+    """features·weights, for use between harvests, which BLAS's idle threads would slow."""
+    matrix = checks.numbers("features", features)
+    product: Floats = _passes().stored_product(
+        matrix, checks.table("weights", weights, rows=matrix.shape[-1])
+    )
+    return product
+
+
 class Reservoir:
     """Layers of leaky nodes, with features z = [bias; u; x of every layer]. Immutable and safe to share.
 
