@@ -40,8 +40,9 @@ class Entry(BaseModel):
 
 
 class AuditLog:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
         self.path = path
+        self._durable = durable
 
     def append(
         self, *, run: str, what: str, detail: str, cohort: Sequence[str], request_sha256: bytes, reply: bytes
@@ -64,7 +65,7 @@ class AuditLog:
             body = entry.model_dump_json(exclude={"hash"}).encode().removesuffix(b"}")
             file.write(body + _seal(body))
             file.flush()
-            if what in _RELEASES:
+            if self._durable and what in _RELEASES:
                 os.fsync(file.fileno())
 
     def entries(self) -> Iterator[Entry]:

@@ -32,15 +32,20 @@ _SNAPSHOT = TypeAdapter(_Snapshot)
 
 
 class Site:
-    """`folder` holds the audit log, the release history, the privacy ledger and runs/<run>/."""
+    """`folder` holds the audit log, the release history, the privacy ledger and runs/<run>/.
 
-    def __init__(self, identity: Identity, data: Source, policy: Policy, folder: Path) -> None:
+    Only a site whose folder is temporary passes `durable=False`: its replies do not wait for the disk.
+    """
+
+    def __init__(
+        self, identity: Identity, data: Source, policy: Policy, folder: Path, *, durable: bool = True
+    ) -> None:
         self.identity = identity
         self.name = identity.name
         self.policy = policy
         self.folder = folder
         self._data = data
-        self._audit = AuditLog(folder / AUDIT_FILE)
+        self._audit = AuditLog(folder / AUDIT_FILE, durable=durable)
         self._runs: dict[str, tuple[Run, threading.Lock]] = {}
         self._runs_lock = threading.Lock()
 

@@ -1,4 +1,5 @@
 import hashlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,6 +23,18 @@ def test_every_reply_is_in_the_log_with_its_hash(consortium):
     assert [entry.reply_sha256 for entry in entries] == sent
     upload = next(entry for entry in entries if entry.what == "uploaded")
     assert (upload.run, upload.detail, upload.cohort) == ("run", "moments", ("a", "b", "c"))
+
+
+def test_a_release_waits_for_the_disk(consortium, tmp_path, monkeypatch):
+    synced, path = [], tmp_path / "a" / "audit.jsonl"
+
+    def note_sync(descriptor):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            synced.append(consortium.audited("a")[-1].what)
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    consortium.sum_once()
+    assert synced == ["uploaded", "unmasked"]
 
 
 def test_a_site_that_cannot_write_its_log_does_not_answer(consortium, tmp_path):
