@@ -100,34 +100,45 @@ def row(*cells):
     )
 
 
+JOBS = {
+    "classify": ("classify", {}),
+    "forecast, level": ("forecast", {}),
+    "forecast, volatility": ("forecast", {"task": {"predict": "volatility", "horizon": 10}}),
+    "logistic": ("classify", {"strategy": {"name": "logistic"}}),
+    "private classify": ("classify", {"privacy": {"epsilon": 1.0}}),
+} | {
+    f"regress, {name}": ("regress", {"strategy": {"name": name}})
+    for name in ("ridge", "lasso", "elastic-net", "huber", "quantile", "fedavg", "ensemble")
+}
+
+
+def job_and_table(name, rows):
+    kind, tables = JOBS[name]
+    frame = table(rows, 10, n_classes=2) if kind == "classify" else table(rows)
+    return job_for(frame, kind, **tables), frame
+
+
 def features():
     """Seconds through the command / through Python, with default settings."""
     header("Job", *(f"{rows:,} rows" for rows in SIZES), "Last step, Python")
-    cases = {
-        "classify": ("classify", {}),
-        "forecast, level": ("forecast", {}),
-        "forecast, volatility": ("forecast", {"task": {"predict": "volatility", "horizon": 10}}),
-        "logistic": ("classify", {"strategy": {"name": "logistic"}}),
-        "private classify": ("classify", {"privacy": {"epsilon": 1.0}}),
-    }
-    for name in ("ridge", "lasso", "elastic-net", "huber", "quantile", "fedavg", "ensemble"):
-        cases[f"regress, {name}"] = ("regress", {"strategy": {"name": name}})
-    for name, (kind, tables) in cases.items():
+    for name in JOBS:
         cells, took = [], []
         for rows in SIZES:
-            frame = table(rows, 10, n_classes=2) if kind == "classify" else table(rows)
-            job = job_for(frame, kind, **tables)
+            job, frame = job_and_table(name, rows)
             took.append(seconds(simulate, job, frame, sites=N_SITES))
             cells.append(f"{train(job, frame)[0]:.1f} / {took[-1]:.1f}")
         row(name, *cells, f"{took[-1] / took[-2]:.1f}×")
 
 
 def engines():
-    """Seconds for a default classify job, through the command."""
-    header("Engine", *(f"{rows:,} rows" for rows in SIZES))
-    for engine in ("local", "network", "flower"):
-        frames = (table(rows, 10, n_classes=2) for rows in SIZES)
-        row(engine, *(train(job_for(frame, "classify"), frame, "--engine", engine)[0] for frame in frames))
+    """Seconds through the command, on the network engine / on Flower's."""
+    header("Job", *(f"{rows:,} rows" for rows in SIZES))
+    for name in JOBS:
+        took = [
+            [train(*job_and_table(name, rows), "--engine", engine)[0] for engine in ("network", "flower")]
+            for rows in SIZES
+        ]
+        row(name, *(f"{network:.1f} / {flower:.1f}" for network, flower in took))
 
 
 def shapes():

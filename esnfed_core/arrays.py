@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between modules."""
+"""Names for the arrays and seeds that pass between modules."""
 
 from typing import Any, TypeAlias
 
@@ -9,3 +9,4 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+Seed: TypeAlias = int | np.random.Generator | None

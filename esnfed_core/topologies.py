@@ -1,7 +1,7 @@
 """Recurrent weights as SciPy sparse arrays, and per-node settings. Entry (i, j) is the link from j to i."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,12 +9,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from esnfed_core import checks
-from esnfed_core.arrays import Floats
+from esnfed_core.arrays import Floats, Seed
 from esnfed_core.errors import EsnfedError
 from esnfed_core.reservoir.spectrum import square
 from esnfed_core.reservoir.weights import ACTIVATIONS, MAX_NODES, MAX_WEIGHTS
-
-Seed: TypeAlias = int | np.random.Generator | None
 
 
 def random_reservoir(n: int, density: float = 0.1, rng: Seed = None) -> Any:

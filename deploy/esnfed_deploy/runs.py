@@ -14,7 +14,6 @@ from esnfed_deploy.adapter.control import HubAway, control
 from esnfed_protocols.job import Job
 from esnfed_server.kit import HubKit
 
-Progress = Callable[[str], None]
 RETRY_SECONDS = 0.2
 MAX_ATTEMPTS = 5
 HOW_TO_RESUME = "Training the same job again continues from its checkpoint."
@@ -33,7 +32,9 @@ def wait_for_hub(kit: HubKit, seconds: float) -> None:
             time.sleep(RETRY_SECONDS)
 
 
-def attempt_run(kit: HubKit, job: Job, out: Path, progress: Progress, *, stream: bool = True) -> None:
+def attempt_run(
+    kit: HubKit, job: Job, out: Path, progress: Callable[[str], None], *, stream: bool = True
+) -> None:
     """Submit a job and follow it to its end. An interrupt stops it at the hub too."""
     check_writable(out)
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
@@ -59,7 +60,7 @@ def attempt_run(kit: HubKit, job: Job, out: Path, progress: Progress, *, stream:
 
 
 def train_at_hub(
-    kit: HubKit, job: Job, out: Path, progress: Progress, *, wait: float = 0, stream: bool = True
+    kit: HubKit, job: Job, out: Path, progress: Callable[[str], None], *, wait: float = 0, stream: bool = True
 ) -> None:
     """Train, resuming from the checkpoint whenever a hub that has stopped comes back in time."""
     wait_for_hub(kit, wait)

@@ -5,11 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from esnfed_core.arrays import Floats
+from esnfed_core.arrays import Floats, Seed
 from esnfed_core.datasets.tasks import Pair, from_array
 from esnfed_core.errors import EsnfedError
 
-Seed: TypeAlias = int | np.random.Generator | None
 Point: TypeAlias = tuple[float, float, float]
 
 # A stable NARMA-10 stays near 0.4. Past this its quadratic term has taken over.
