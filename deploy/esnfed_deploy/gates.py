@@ -12,15 +12,25 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from esnfed_deploy.adapter.clients import SECRET_HEADER
 from esnfed_protocols.envelope import MAX_BODY_BYTES
 
-STRANGER_SECONDS = 20
+# How long a connection may last after its handshake, and after each request that passes the gate.
+STRANGER_SECONDS, MEMBER_SECONDS = 20, 300
 
 
 class Probation(H11Protocol):
-    """A connection that is cut unless it soon passes the gate. Unlike httptools, h11 limits headers."""
+    """A connection that is cut unless it keeps passing the gate. Unlike httptools, h11 limits headers."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.app_state = {"eviction": self.loop.call_later(STRANGER_SECONDS, transport.abort)}
+        self._eviction = self.loop.call_later(STRANGER_SECONDS, transport.abort)
+        self.app_state = {"reprieve": self._reprieve}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._eviction.cancel()
+        super().connection_lost(exc)
+
+    def _reprieve(self) -> None:
+        self._eviction.cancel()
+        self._eviction = self.loop.call_later(MEMBER_SECONDS, self.transport.abort)
 
 
 def public_gate(
@@ -38,7 +48,7 @@ def public_gate(
         elif refusal := refusal_of(scope):
             await Response(status_code=refusal)(scope, receive, send)
         else:
-            scope["state"]["eviction"].cancel()
+            scope["state"]["reprieve"]()
             # Flower picks the routes to authenticate from a URL that is built with the caller's Host header.
             headers[b"host"] = b"hub"
             await app({**scope, "headers": list(headers.items())}, receive, send)

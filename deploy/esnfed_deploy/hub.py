@@ -159,7 +159,7 @@ async def _follow_roster(kit: HubKit, link: "SuperLink") -> None:
 def _edition(file: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         status = file.stat()
-        return status.st_ino, status.st_mtime_ns
+        return status.st_ino, status.st_ctime_ns
     return None
 
 

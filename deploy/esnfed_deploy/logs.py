@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from esnfed_protocols.messages import printable
 
-MAX_LINE_CHARACTERS = 4000
+MAX_CHARACTERS = 20_000
 
 
 class _Lines(logging.Formatter):
@@ -17,7 +17,7 @@ class _Lines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         # Libraries quote what the other end sent. Indented, no such text can pass for a line of ours.
-        lines = (printable(line[:MAX_LINE_CHARACTERS]) for line in super().format(record).splitlines())
+        lines = map(printable, super().format(record)[:MAX_CHARACTERS].splitlines())
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),

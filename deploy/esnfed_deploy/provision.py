@@ -132,12 +132,12 @@ def _refuse_to_replace(file: Path) -> None:
 
 
 def _make_private(folder: Path) -> None:
-    """Totals, models and reports will be kept beside the keys."""
+    """A folder that exists already keeps its mode, so the one for totals, models and reports has its own."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)
+        for each in (folder, folder / "runs"):
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise EsnfedError(f"Cannot make {folder} private: {error.strerror}. Name a new folder.") from None
+        raise EsnfedError(f"Cannot write in {folder}: {error.strerror}. Name another folder.") from None
 
 
 def _openssh(key: ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey) -> bytes:

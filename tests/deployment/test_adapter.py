@@ -5,13 +5,16 @@ import re
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import import_module, metadata
+from operator import methodcaller
 from pathlib import Path
 
 import pytest
 
 from esnfed_deploy import adapter
 from esnfed_deploy.adapter.control import APP_FOLDER
+from esnfed_deploy.adapter.superlink import SuperLink
 
 PACKAGES = ["cli", "client", "core", "deploy", "protocols", "server", "simulations"]
 PRIVATE_IMPORT = re.compile(r"^\s*(from|import) flwr(?!\.(app|clientapp|serverapp) import)\b", re.MULTILINE)
@@ -41,3 +44,13 @@ def test_telemetry_is_off_even_if_the_environment_turns_it_on(launcher):
 def test_the_flower_app_has_the_projects_version():
     app = tomllib.loads((APP_FOLDER / "pyproject.toml").read_text())
     assert app["project"]["version"] == metadata.version("esnfed-flower")
+
+
+@pytest.mark.parametrize("call", [("get_object", 1, "id"), ("store_object", 1, "session", "id", b"")])
+def test_objects_are_touched_only_under_the_lock_that_messages_take_first(call):
+    state = SuperLink()._state
+    with ThreadPoolExecutor(1) as pool:
+        with state.lock:
+            touching = pool.submit(methodcaller(*call), state)
+            assert not wait([touching], timeout=0.2).done
+        assert not touching.result()

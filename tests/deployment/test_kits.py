@@ -49,7 +49,7 @@ def test_private_keys_are_private_and_never_in_a_file_that_is_sent(kits, tmp_pat
     holders = [path for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE KEY" in path.read_bytes()]
     assert {path.name for path in holders} == {"authority.key", "hub.key", "node.key", "signing.key"}
     assert {path.stat().st_mode & 0o777 for path in holders} == {0o600}
-    assert {kit.folder.stat().st_mode & 0o777 for kit in kits} == {0o700}
+    assert {(kit.folder / part).stat().st_mode & 0o777 for kit in kits for part in (".", "runs")} == {0o700}
     assert Policy.load(kits[1].policy_file) == Policy()
 
 

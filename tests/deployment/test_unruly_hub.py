@@ -70,7 +70,7 @@ def test_an_envelope_arrives(hub):
 @pytest.mark.parametrize(
     ("body", "headers"),
     [
-        (gzip.compress(b""), {"content-encoding": "gzip"}),
+        (gzip.compress(b"", mtime=0), {"content-encoding": "gzip"}),
         (b"0\r\n\r\n", {"transfer-encoding": "chunked"}),
         (b"", {"content-length": MAX_BODY_BYTES + 1}),
         (b"\xff", {}),

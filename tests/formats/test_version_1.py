@@ -76,7 +76,7 @@ def test_kits_open_and_keep_their_layout(tmp_path):
     keys = ({"authority.key", "hub.key"}, {"node.key", "signing.key"})
     for old, new, private in zip((hub, site), (new_hub, new_sites["a"]), keys, strict=True):
         assert {
-            path.name for path in new.folder.iterdir() if not (old.folder / path.name).exists()
+            path.name for path in new.folder.glob("*.*") if not (old.folder / path.name).exists()
         } == private
 
 

@@ -5,9 +5,7 @@ from http import HTTPStatus
 
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PushMessagesRequest
 from flwr.proto.message_pb2 import PushObjectRequest
-from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
-from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,12 +13,16 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from esnfed_deploy.adapter.objects import is_envelope_object, is_envelope_tree
+from esnfed_deploy.adapter.state import State
 
-_LOG_IN = b"/v1/fleet/activate-node"
+_FLEET = b"/v1/fleet/"
+_LOG_IN = _FLEET + b"activate-node"
 
 
-def refusal_of(scope: Scope, state: InMemoryLinkState) -> HTTPStatus | None:
+def refusal_of(scope: Scope, state: State) -> HTTPStatus | None:
     """From the headers alone. Flower would read and parse a whole body before it asks who sent it."""
+    if state.suspended:
+        return HTTPStatus.SERVICE_UNAVAILABLE
     request = Request({**scope, "state": {}})
     try:
         key = b64decode(request.headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
@@ -34,12 +36,14 @@ def refusal_of(scope: Scope, state: InMemoryLinkState) -> HTTPStatus | None:
     return None
 
 
-def replies_only(app: ASGIApp, state: InMemoryLinkState) -> ASGIApp:
+def replies_only(app: ASGIApp, state: State) -> ASGIApp:
     """Middleware for inside Flower's own, which has parsed the request and tied its node to the key."""
 
     async def check(scope: Scope, receive: Receive, send: Send) -> None:
         request, allowed = scope["state"].get("protobuf_request"), True
-        if isinstance(request, PushMessagesRequest):
+        if state.suspended and scope["raw_path"].startswith(_FLEET):
+            allowed = False  # its headers passed earlier, and its body was held back
+        elif isinstance(request, PushMessagesRequest):
             allowed = _is_own_reply(request, state)
         elif isinstance(request, PushObjectRequest):
             # With no session, Flower would put the object into anyone's.
@@ -49,7 +53,7 @@ def replies_only(app: ASGIApp, state: InMemoryLinkState) -> ASGIApp:
     return check
 
 
-def _is_own_reply(request: PushMessagesRequest, state: InMemoryLinkState) -> bool:
+def _is_own_reply(request: PushMessagesRequest, state: State) -> bool:
     """Flower believes a message about its sender, and takes one that answers nothing for the hub's own."""
     if not len(request.messages_list) == len(request.message_object_trees) == 1:
         return False
@@ -57,16 +61,7 @@ def _is_own_reply(request: PushMessagesRequest, state: InMemoryLinkState) -> boo
     question = state.message_ins_store.get(reply.reply_to_message_id)
     return (
         question is not None
-        and reply.reply_to_message_id not in state.message_ins_id_to_message_res_id
         and question.metadata.dst_node_id == reply.src_node_id == request.node.node_id
         and tree.object_id == reply.message_id
         and is_envelope_tree(tree)
-        and _all_new([each.object_id for each in iterate_object_tree(tree)], state)
-    )
-
-
-def _all_new(object_ids: list[str], state: InMemoryLinkState) -> bool:
-    """Through a shared object, a site could deepen a tree without end, or hold up another's message."""
-    return len(set(object_ids)) == len(object_ids) and not any(
-        each in state.object_store for each in object_ids
     )

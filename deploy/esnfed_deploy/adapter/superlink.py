@@ -6,7 +6,6 @@ from collections.abc import Collection
 from http import HTTPStatus
 
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, Status, SubStatus
-from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.error import ApiErrorCode
 from flwr.superlink.main import create_app
 from flwr.superlink.routers.fleet.router import router as fleet_router
@@ -15,6 +14,7 @@ from starlette.middleware import Middleware
 from starlette.types import Scope
 
 from esnfed_deploy.adapter import callers
+from esnfed_deploy.adapter.state import State
 
 FLEET_PATHS = frozenset(route.path for route in fleet_router.routes)  # type: ignore[attr-defined]
 
@@ -23,13 +23,6 @@ def _is_news(record: logging.LogRecord) -> bool:
     """Invitations are answered as the stream ends, so their last calls often find the run already over."""
     late = (ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, ApiErrorCode.RUNTIME_AUTHENTICATION_FAILED)
     return not any(f"[ApiError:{code}]" in record.getMessage() for code in late)
-
-
-class _State(InMemoryLinkState):
-    def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
-        """A site that was killed may log in again at once. It has just proved that it holds its key."""
-        self.deactivate_node(node_id)
-        return super().activate_node(node_id, heartbeat_interval)
 
 
 class SuperLink:
@@ -43,18 +36,17 @@ class SuperLink:
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
         factory = self.app.state.linkstate_factory
-        self._state = _State(factory.federation_manager, factory.objectstore_factory.store())
+        self._state = State(factory.federation_manager, factory.objectstore_factory.store())
         factory.state_instance = self._state
         self.app.user_middleware.append(Middleware(callers.replies_only, self._state))
-        self._suspended = True
 
     def refusal_of(self, scope: Scope) -> HTTPStatus | None:
         """Why a call to the Fleet API may not go on, if it may not."""
-        return HTTPStatus.SERVICE_UNAVAILABLE if self._suspended else callers.refusal_of(scope, self._state)
+        return callers.refusal_of(scope, self._state)
 
     def suspend(self) -> None:
         """Log every node out, and keep them waiting until `register_only` says who is welcome."""
-        self._suspended = True
+        self._state.suspended = True
         for node_id in list(self._state.nodes):
             self._state.deactivate_node(node_id)
 
@@ -66,7 +58,7 @@ class SuperLink:
                 state.delete_node(NOOP_FLWR_AID, registered.pop(key))
             for key in public_keys - registered.keys():
                 state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, heartbeat_interval=0)
-        self._suspended = False
+        state.suspended = False
 
     def claim_run(self) -> tuple[int, str] | None:
         """The task id and token of the run that has waited longest."""
