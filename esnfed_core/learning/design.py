@@ -74,19 +74,24 @@ class Design:
             for numbers, features in self.blocks():
                 scores[numbers] = features @ weights
         else:
-            for numbers, features in self._pooled(np.arange(len(scores))[chosen]):
+            for numbers, features in self._pooled_blocks(np.arange(len(scores))[chosen]):
                 scores[numbers] = product_of(features, weights)
         return scores[chosen]
 
+    def pooled(self, entities: Integers) -> Floats:
+        """These entities' rows of Z, at no cost for the others."""
+        examples = self.examples
+        starts = examples.offsets[entities]
+        lengths = examples.offsets[entities + 1] - starts
+        inputs = self.scaling.inputs(examples.inputs.take(ranges(starts, lengths), axis=0))
+        return self.reservoir.pooled(inputs, edges(lengths), examples.task.pool)
+
     def _harvest(self) -> Iterator[tuple[Integers, Floats]]:
         if self.examples.per_entity:
-            return self._pooled(np.arange(len(self.examples.targets)))
+            return self._pooled_blocks(np.arange(len(self.examples.targets)))
         return self.reservoir.blocks(self.inputs, self.examples.offsets, self.states)
 
-    def _pooled(self, entities: Integers) -> Iterator[tuple[Integers, Floats]]:
-        offsets, step = self.examples.offsets, max(_BLOCK_VALUES // self.n_features, 256)
+    def _pooled_blocks(self, entities: Integers) -> Iterator[tuple[Integers, Floats]]:
+        step = max(_BLOCK_VALUES // self.n_features, 256)
         for first in range(0, len(entities), step):
-            numbers = entities[first : first + step]
-            lengths = offsets[numbers + 1] - offsets[numbers]
-            inputs = self.inputs.take(ranges(offsets[numbers], lengths), axis=0)
-            yield numbers, self.reservoir.pooled(inputs, edges(lengths), self.examples.task.pool)
+            yield entities[first : first + step], self.pooled(entities[first : first + step])

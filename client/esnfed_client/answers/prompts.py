@@ -10,7 +10,6 @@ from esnfed_core import stored
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import Refusal
 from esnfed_core.learning.calibration import probabilities
-from esnfed_core.learning.examples import positions
 from esnfed_core.models.evaluation import tally_classes, tally_model
 from esnfed_core.prompts import Controller, adam_step, cross_entropy
 from esnfed_protocols.queries.base import Features
@@ -96,14 +95,12 @@ def _scores(query: PromptScores, workspace: Workspace) -> Answer:
     if "verdicts" not in workspace.memory:
         return zeros(query, workspace)
     trained, warm_start = (probabilities(logits, None) for logits in workspace.memory["verdicts"])
-    chances = np.zeros((len(held_out), job.task.n_targets))
-    chances[held_out] = trained
     against_baselines = tally_model(
         model,
         workspace.examples,
         held_out,
         lambda reservoir: workspace.design(Features.of(reservoir, model.scaling)),
-        link=lambda _: chances,
+        link=lambda _: trained,
     )
     against_start = tally_classes(job.task, [trained, warm_start], workspace.examples.targets[held_out])
     return stored.nested("baselines", against_baselines) | stored.nested("warm_start", against_start)
@@ -187,14 +184,10 @@ def _deal(examples: Integers, first: int, count: int) -> Integers:
 
 def _features(prompter: Prompter, chosen: Integers, workspace: Workspace) -> Floats:
     """Runs the reservoir over the chosen entities only, so that a batch costs a large site no more."""
-    design, examples = workspace.design(prompter.features), workspace.examples
+    design = workspace.design(prompter.features)
     if not len(chosen):
         return np.empty((0, design.n_features))
-    starts = examples.offsets[chosen]
-    lengths = examples.offsets[chosen + 1] - starts
-    offsets = np.append(0, np.cumsum(lengths))
-    inputs = design.scaling.inputs(examples.inputs[np.repeat(starts, lengths) + positions(offsets)])
-    return (design.reservoir.pooled(inputs, offsets, examples.task.pool) - prompter.center) / prompter.spread
+    return (design.pooled(chosen) - prompter.center) / prompter.spread
 
 
 def _training(workspace: Workspace) -> Flags:
