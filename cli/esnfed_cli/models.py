@@ -51,6 +51,13 @@ def predict(
             predictions = scorer.score(data, file=file)
     if predictions.is_empty():
         return typer.echo(f"No row is later than those already scored, so {out} is left as it was.")
+    if scorer is not None and state is not None and not state.exists():
+        if not scorer.is_warm:
+            raise EsnfedError(
+                f"There is no state at {state}, and a new one needs a history of over {trained.warm_up} "
+                "rows. Check the path, or give the earlier rows too."
+            )
+        typer.echo(f"Starting a new state in {state}")
     # In this order, a failure can repeat rows but never skip them.
     write_csv(predictions, out)
     if scorer is not None and state is not None:

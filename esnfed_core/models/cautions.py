@@ -13,31 +13,41 @@ from esnfed_core.tables import Panel
 
 # In training spreads. No ordinary drift puts the median this far out, but a change of units does.
 _FAR = 20
+# Smaller units leave every value inside the training range, so only many rows together can show them.
+_SHRUNK, _ROWS_TO_SHOW_SIZE = 50, 20
 
 
-def caution(model: Model, panel: Panel) -> None:
-    for note in (*_short_histories(model, np.diff(panel.offsets)), *_far_inputs(model, panel)):
-        warnings.warn(note, EsnfedWarning, stacklevel=4)
+def caution(model: Model, panel: Panel, seen: Integers | int = 0) -> None:
+    """`seen` counts each history's earlier rows, when scoring goes on from a state."""
+    lengths: Integers = panel.offsets[1:] - panel.offsets[:-1] + seen
+    if panel.n_rows:
+        for note in (*_short_histories(model, lengths), *_other_units(model, panel)):
+            warnings.warn(note, EsnfedWarning, stacklevel=4)
 
 
 def _short_histories(model: Model, lengths: Integers) -> Iterator[str]:
     if cold := np.count_nonzero(lengths <= model.warm_up):
         yield (
             f"Histories too short to warm the model up, which takes {model.warm_up} rows: {cold:,}. "
-            "Give their earlier rows too, or score day by day with a state."
+            "Give their earlier rows too, or the state that has seen them."
         )
     usual = model.about.get("rows_per_example", 1)
     if 2 * lengths.mean() < usual:
         yield f"Histories average {lengths.mean():.1f} rows, and {usual:.1f} in training. Give whole ones."
 
 
-def _far_inputs(model: Model, panel: Panel) -> Iterator[str]:
-    names, scaling = input_names(model.data, model.task), model.scaling
-    sample = panel.inputs[:: max(1, panel.n_rows // 1000)]
-    for name, column in zip(model.data.inputs, sample.T, strict=True):
-        # A forecast sees its own target through signals, which follow it wherever it goes.
-        if name in names:
-            at = names.index(name)
-            far = np.abs(column - scaling.center[at]) > _FAR * scaling.scale[at]
-            if 2 * np.count_nonzero(far) > len(column):
-                yield f"Most values of {name!r} lie far outside the training data. Check their units."
+def _other_units(model: Model, panel: Panel) -> Iterator[str]:
+    # A forecast sees its own target through signals, which follow it wherever it goes.
+    places = {name: at for at, name in enumerate(input_names(model.data, model.task))}
+    columns = [at for at, name in enumerate(model.data.inputs) if name in places]
+    names = [model.data.inputs[at] for at in columns]
+    center, scale = (
+        each[[places[name] for name in names]] for each in (model.scaling.center, model.scaling.scale)
+    )
+    sample = panel.inputs[:: max(1, panel.n_rows // 1000), columns]
+    for at in np.flatnonzero(2 * (np.abs(sample - center) > _FAR * scale).sum(axis=0) > len(sample)):
+        yield f"Most values of {names[at]!r} lie far outside the training data. Check their units."
+    if len(sample) >= _ROWS_TO_SHOW_SIZE:
+        size = np.hypot.reduce(sample) / np.sqrt(len(sample))
+        for at in np.flatnonzero((size > 0) & (_SHRUNK * size < np.hypot(center, scale))):
+            yield f"The values of {names[at]!r} are far smaller than in training. Check their units."

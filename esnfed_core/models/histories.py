@@ -20,6 +20,8 @@ from esnfed_core.tables import Panel
 
 FORMAT_VERSION = 1
 _NEVER = np.iinfo(np.int64).min
+# Six daily rows hold a weekend, and so show how far apart rows may be. Months and holidays need the slack.
+_ROWS_TO_SHOW_SPACING, _SLACK = 6, 1.5
 
 
 @dataclass
@@ -27,7 +29,9 @@ class History:
     """One row per entity in each array."""
 
     seen: Integers
+    first_time: Integers
     last_time: Integers
+    longest_step: Integers
     last_inputs: Floats
     signals: Floats
     pending: Floats
@@ -38,6 +42,8 @@ class History:
         return cls(
             np.zeros(n, np.int64),
             np.full(n, _NEVER),
+            np.full(n, _NEVER),
+            np.zeros(n, np.int64),
             np.full((n, len(model.data.inputs)), np.nan),
             blank_memory(n if keep_states or model.task.kind == "forecast" else 0),
             np.zeros((n if keep_states else 0, pending_width(model.task))),
@@ -46,10 +52,12 @@ class History:
 
     @classmethod
     def from_list(cls, arrays: list[NDArray[Any]]) -> Self:
-        return cls(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], arrays[5:])
+        seen, first, last, step, inputs, signals, pending, *states = arrays
+        return cls(seen, first, last, step, inputs, signals, pending, states)
 
     def to_list(self) -> list[NDArray[Any]]:
-        return [self.seen, self.last_time, self.last_inputs, self.signals, self.pending, *self.states]
+        times = self.first_time, self.last_time, self.longest_step
+        return [self.seen, *times, self.last_inputs, self.signals, self.pending, *self.states]
 
 
 class Histories:
@@ -58,6 +66,11 @@ class Histories:
         self._places: dict[str, int] = {}
         self._arrays = History.blank(model, 0).to_list()
         self._time_type: str | None = None
+
+    @property
+    def longest(self) -> int:
+        """The most rows that any entity has had."""
+        return int(History.from_list(self._arrays).seen.max(initial=0))
 
     def resume(self, panel: Panel) -> tuple[Panel, History]:
         """The rows not yet seen, with gaps filled from the past, and their entities' history."""
@@ -74,15 +87,24 @@ class Histories:
             if self._time_type not in (None, str(panel.times.dtype)):
                 raise EsnfedError(f"Earlier times were of type {self._time_type}. Write these the same way.")
             self._time_type = str(panel.times.dtype)
-            fresh &= panel.times.to_physical().to_numpy() > known.last_time[entity]
+            ticks = _ticks(panel)
+            _refuse_missed_rows(panel, ticks, known, places)
+            fresh &= ticks > known.last_time[entity]
         if not fresh.all():
             panel = panel.take(np.flatnonzero(fresh))
             places = self._find(panel)
         return panel, History.from_list([array[places] for array in self._arrays])
 
     def remember(self, panel: Panel, history: History) -> None:
-        last = panel.offsets[1:] - 1
-        history.last_time = panel.times.to_physical().to_numpy()[last]
+        ticks, first, last = _ticks(panel), panel.offsets[:-1], panel.offsets[1:] - 1
+        is_new = history.last_time == _NEVER
+        before = np.roll(ticks, 1)
+        before[first] = np.where(is_new, ticks[first], history.last_time)
+        history.longest_step = np.maximum(history.longest_step, np.maximum.reduceat(ticks - before, first))
+        history.first_time, history.last_time = (
+            np.where(is_new, ticks[first], history.first_time),
+            ticks[last],
+        )
         history.last_inputs = panel.inputs[last]
         places = self._find(panel)
         for array, update in zip(self._arrays, history.to_list(), strict=True):
@@ -112,6 +134,31 @@ class Histories:
             room = History.blank(self._model, len(self._places)).to_list()
             self._arrays = [np.concatenate(pair) for pair in zip(self._arrays, room, strict=True)]
         return places
+
+
+def _ticks(panel: Panel) -> Integers:
+    return panel.times.to_physical().to_numpy().astype(np.int64, copy=False)
+
+
+def _refuse_missed_rows(panel: Panel, ticks: Integers, known: History, places: Integers) -> None:
+    """A row that a state has missed would bend every later prediction, and cannot be taken in afterwards."""
+    firsts, entity = panel.offsets[:-1], places[panel.entity_of_rows()]
+    covered = (known.first_time[entity] <= ticks) & (ticks <= known.last_time[entity])
+    for at in np.flatnonzero(np.add.reduceat(covered, firsts, dtype=np.int64) > known.seen[places])[:1]:
+        owner = "" if panel.entities is None else f" of {panel.entities[int(at)]!r}"
+        raise EsnfedError(
+            f"Some earlier rows{owner} were never scored with this state, and it cannot go back for them. "
+            "Score the whole history into a new state."
+        )
+    judged = known.seen[places] >= _ROWS_TO_SHOW_SPACING
+    firsts, places = firsts[judged], places[judged]
+    late = firsts[ticks[firsts] - known.last_time[places] > _SLACK * known.longest_step[places]]
+    # A few accounts may well skip a month. When most do, it is a file that was skipped.
+    if 2 * len(late) > len(firsts):
+        raise EsnfedError(
+            f"Rows seem to be missing before {panel.times[int(late[0])]}: the state has seen no step in time "
+            "nearly as long. Give them too. If there are none, begin with the last row that was scored."
+        )
 
 
 def _fingerprint(model: Model) -> str:

@@ -30,9 +30,15 @@ class Scorer:
         self.model = model
         self._histories = Histories(model) if state is None else Histories.load(model, Path(state))
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether any history has got past the model's warm-up."""
+        return self._histories.longest > self.model.warm_up
+
     def score(self, source: Source, *, file: FileSettings | None = None) -> pl.DataFrame:
         """Score the rows that are later than those already seen. There may be none."""
         panel, history = self._histories.resume(_read(self.model, source, file))
+        caution(self.model, panel, history.seen)
         frame = _score_rows(self.model, panel, history)
         self._histories.remember(panel, history)
         return frame

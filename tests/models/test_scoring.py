@@ -44,6 +44,8 @@ def test_short_histories_and_other_units_get_a_note(model, accounts):
         model.predict(accounts.filter(month=6))
     with pytest.warns(EsnfedWarning, match="'limit' lie far outside"):
         model.predict(accounts.with_columns(pl.col("limit") * 100))
+    with pytest.warns(EsnfedWarning, match="'bill' are far smaller"):
+        model.predict(accounts.with_columns(pl.col("bill") / 1000))
 
 
 def test_a_holiday_scores_nothing_and_moves_nothing():
