@@ -152,14 +152,20 @@ class Request:
         present = {fold(cell): cell.strip() for cell in header if cell.strip()}
         nearest = difflib.get_close_matches(fold(own), present, n=1)
         listed = ", ".join(repr(cell[:40]) for cell in list(present.values())[:20]) or "none"
+        others = [
+            each for each in self.own_names if each != own and fold(each) not in present and each.strip()
+        ]
         advice = f"Did you mean {present[nearest[0]]!r}? " if nearest else ""
         advice += "Correct the name in the job, or map it under [file.columns] in the site's policy."
         if name == self.data.entity:
             advice += " If each entity has a column of its own, set wide = true."
-        if self.lenient:
-            advice += " A private run needs the header on the first line."
+        if self.lenient and not present.keys() & set(map(fold, self.own_names)):
+            advice = (
+                f"A private run needs the header on the first line, so remove any lines above it. {advice}"
+            )
+        also = f", nor {', '.join(map(repr, others[:20]))}" if others and self.need_target else ""
         more = " and more" if len(present) > 20 else ""
-        return EsnfedError(f"{origin} has no column {own!r}. Its columns are {listed}{more}. {advice}")
+        return EsnfedError(f"{origin} has no column {own!r}{also}. Its columns are {listed}{more}. {advice}")
 
 
 def _position(name: str, header: Sequence[str], origin: str) -> int | None:

@@ -19,7 +19,7 @@ from esnfed_core.tables.panel import Counts, Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tables.sources import read_table
 from esnfed_core.tables.table import NO_ROWS, Parsed, Table, rows_where
-from esnfed_core.tables.times import read_times
+from esnfed_core.tables.times import read_times, refuse_years_last
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = Union[str, Path, pl.DataFrame, "pd.DataFrame", Panel]
 
 _BLOCK_ROWS = 1 << 14
+_NO_VALUE_AT_ALL = " No cell of this column can be read: recode it, or leave it out of the job."
 
 
 class _Observations(NamedTuple):
@@ -67,6 +68,8 @@ def read_panel(
         times, notes = pl.Series(np.arange(len(table))), closing_total(table, lenient)
     else:
         times, notes = read_times(table, table.time, request.hints.day_first, lenient), NO_ROWS
+        if not lenient:
+            refuse_years_last(table, table.time, times)
         if times.null_count():
             notes = rows_where(times.is_null()) if lenient else undated_notes(table, table.time, times)
     if len(notes):
@@ -96,7 +99,8 @@ def _parse(table: Table, times: pl.Series, request: Request) -> _Observations:
 
     def checked(cells: pl.Series, parsed: Parsed) -> pl.Series:
         if len(parsed.faults) and not request.lenient:
-            raise table.fault(cells, parsed.faults[0], parsed.rule)
+            is_text = len(parsed.faults) > 1 and cells.dtype == pl.String and not parsed.values.count()
+            raise table.fault(cells, parsed.faults[0], parsed.rule + _NO_VALUE_AT_ALL * is_text)
         return parsed.values
 
     values = {

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from datetime import date
 
+import numpy as np
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
@@ -17,6 +18,7 @@ _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,19})([.,]0{1,2}|\.0{4,})?\s*")
 _CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)t)(?=\d\d?:\d\d)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _SAMPLE_ROWS = 1000
+_YEAR_DIGITS = 10_000
 _ORDER_ADVICE = (
     "Write dates as 2024-01-31, or set day_first = true or false, "
     "under [data] in the job or [file] in a policy (--policy)."
@@ -58,6 +60,24 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
     return _combine(
         cells, texts, {text: (days[day], clock) for text, (day, clock) in parts.items() if day in days}
     )
+
+
+def refuse_years_last(table: Table, cells: pl.Series, times: pl.Series) -> None:
+    """As whole numbers, 012026 comes before 122025, and 01022025 before 02012025."""
+    if times.dtype != pl.Int64 or len(times) < 2 or not _all_end_in_years(times.head(_SAMPLE_ROWS)):
+        return
+    distinct = times.drop_nulls().unique().sort()
+    has_days = distinct[-1] >= 100 * _YEAR_DIGITS
+    if _all_end_in_years(distinct) and (has_days or not (distinct % _YEAR_DIGITS).is_sorted()):
+        rule = (
+            "looks like a date with the year last, which would not sort. Write it as 2024-01-31 or 2024-01."
+        )
+        raise table.fault(cells, times.is_not_null().arg_max() or 0, rule)
+
+
+def _all_end_in_years(times: pl.Series) -> bool:
+    lead, year = np.divmod(times.drop_nulls().to_numpy(), _YEAR_DIGITS)
+    return bool(len(lead) and ((lead > 0) & (lead <= 3112) & (year >= 1900) & (year < 2100)).all())
 
 
 def iso_format(cells: Iterable[str]) -> str | None:

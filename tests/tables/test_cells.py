@@ -177,3 +177,25 @@ def test_a_lenient_read_learns_no_format_from_the_records(read):
         read(y=["1,5"], separator=";", lenient=True)
     np.testing.assert_array_equal(read(y=["1,234", "1,5"], lenient=True).target, [1234, np.nan])
     assert read(time=["2024-01-12", "2024-01-13", "01/02/2024"], lenient=True).n_rows == 2
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["112025", "122025", "012026"], ["31012025", "01022025"], ["12312025", "01012026"], [122025, 12026]],
+)
+def test_digits_with_the_year_last_are_refused_rather_than_missorted(read, cells):
+    with pytest.raises(EsnfedError, match=r"line 2, column 't'.* year last"):
+        read(time=cells)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[20191231, 20200101], [201912, 202001], [1999, 2000], [12025, 22025], [11999, 12000], [12026, 21000]],
+)
+def test_whole_numbers_that_sort_are_read(read, cells):
+    assert read(time=cells[::-1]).times.to_list() == cells
+
+
+def test_a_column_of_text_is_named_as_one(read):
+    with pytest.raises(EsnfedError, match="No cell of this column can be read"):
+        read(y=["North", "South"])
