@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from esnfed_core.errors import EsnfedError
+
 # The other entries are the protocol's keys, signatures and acknowledgements.
 _WORDS = {
     "opened": "opened the run",
@@ -25,15 +27,18 @@ def audit(
     from esnfed_protocols.messages import printable
     from esnfed_protocols.roster import listed
 
-    count, latest = 0, "none"
+    count, latest, runs = 0, "none", set()
     for entry in AuditLog(log / AUDIT_FILE if log.is_dir() else log).entries():
         count, latest = count + 1, entry.hash
+        runs.add(entry.run)
         if run in (None, entry.run) and (everything or entry.what in _WORDS):
             what = _WORDS.get(entry.what, entry.what) + (f": {entry.detail}" if entry.detail else "")
             cohort = f"  cohort {listed(entry.cohort)}" if entry.cohort else ""
             facts = f"{entry.time:%Y-%m-%d %H:%M:%S}Z  {entry.run}  {entry.reply_sha256[:12]}"
             typer.echo(printable(f"{facts}  {entry.size:>11,} B  {what}{cohort}"))
     typer.echo(f"The chain of {count:,} entries is intact. Its latest hash is {latest}")
+    if run is not None and run not in runs:
+        raise EsnfedError(f"The log holds no run named {run!r}. Leave out --run to see the runs' names.")
 
 
 def register(app: typer.Typer) -> None:

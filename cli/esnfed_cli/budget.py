@@ -14,13 +14,14 @@ def budget(
     policy: Annotated[Path | None, typer.Option(help="By default policy.toml in the folder.")] = None,
 ) -> None:
     """Show a site's private runs, the ε that they have spent together, and what is left."""
+    from esnfed_client.audit import AUDIT_FILE
     from esnfed_client.kit import SiteKit
     from esnfed_client.ledger import Ledger
     from esnfed_client.policy import Policy
 
     own = SiteKit(folder).policy_file
     rules = Policy.load(policy or own) if policy or own.exists() else Policy()
-    if not folder.is_dir():
+    if not (own.exists() or (folder / AUDIT_FILE).exists()):
         raise EsnfedError(f"{folder} is not a site's folder. Check the path.")
     ledger = Ledger(folder, rules.total_epsilon, rules.total_delta)
     try:

@@ -50,7 +50,7 @@ def print_scores(metrics: Mapping[str, Any] | None) -> None:
     contenders = {"This model": metrics, **metrics["baselines"]}
     rows = ([name, *(scores[key] for key in measures)] for name, scores in contenders.items())
     print_table([f"On {metrics['examples']:,} examples", *measures.values()], rows)
-    if metrics.get("auc") is not None:
+    if metrics.get("auc") is not None and metrics["auc_margin"] >= 0.0005:
         typer.echo(f"The model's AUC is within ±{metrics['auc_margin']:.3f}, with 95% confidence.")
     if verdict := metrics.get("verdict"):
         typer.echo(f"Against the strongest alternative ({verdict['against']}): {verdict['result']}.")

@@ -116,7 +116,7 @@ class Site:
             if message.roster != self.identity.roster.fingerprint:
                 raise Refusal(
                     f"its roster ({self.identity.roster.fingerprint[:16]}) is not the hub's "
-                    f"({message.roster[:16]}). Install the same roster at the hub and every site"
+                    f"({message.roster[:16]}). Run `esnfed site join` there, with the hub's current roster"
                 )
             if entry is None or m.run_context(entry[0].state.opening) != m.run_context(message):
                 entry = self._runs[message.run] = self._new_run(RunState(opening=message))

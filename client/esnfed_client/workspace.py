@@ -69,15 +69,16 @@ class Workspace:
         job, mark, panel = self.job, self.bookmark, self.unread
         if mark is None:
             return Examples.of(panel, job.data, job.task)
+        enough = max(self.min_new_records, job.n_parts * self.min_records)
         if panel.n_rows:
             past = () if job.task.kind == "classify" else (mark.knows(panel), mark.signals(panel))
             examples = Examples.of(panel, job.data, job.task, *past)
-            enough = max(self.min_new_records, job.n_parts * self.min_records)
             if examples.rows_of(examples.usable).sum() >= enough:
                 return examples
         raise Refusal(
-            "it has too few new rows since the run to resume. Wait for more, or lower validation.folds. "
-            "Its policy's min_new_records applies to them all, and min_records to each validation part"
+            f"it has too few new rows since the run to resume. It needs {enough}: its policy's "
+            "min_new_records, and min_records for each validation part. Wait for more, or set "
+            "validation.folds = 1, validation.holdout = 0, and the penalties in that run's run.json"
         )
 
     @cached_property

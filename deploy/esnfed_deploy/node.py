@@ -131,7 +131,10 @@ def _log_in(fleet: Fleet, kit: SiteKit) -> None:
 def _diagnose(error: httpx.HTTPError, address: str) -> str | None:
     """The cause and the fix, where trying again would not help."""
     if _status(error) == httpx.codes.PRECONDITION_FAILED:
-        return f"The hub at {address} does not know this site's key. Send card.toml to its operator to add."
+        return (
+            f"The hub at {address} does not know this site's key, which was revoked or never added. "
+            "Ask the hub's operator, who needs card.toml to add it."
+        )
     if _status(error) == httpx.codes.UNAUTHORIZED:
         return f"The hub at {address} refused this site's signed time. Set both machines' clocks right."
     cause: BaseException | None = error

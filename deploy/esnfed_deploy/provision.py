@@ -18,6 +18,10 @@ from esnfed_server.kit import HubKit, HubSettings
 
 HUB_AUTHORITY = "esnfed hub authority"
 CERTIFICATE_DAYS = 365
+# A policy ends with its [file.columns] table.
+POLICY_HINT = (
+    b"# account = \"ACCOUNT_NO\"    # where they differ: the job's name for a column, and this file's\n"
+)
 
 
 def create_site(folder: Path, name: str, policy: Policy | None = None) -> SiteKit:
@@ -32,7 +36,7 @@ def create_site(folder: Path, name: str, policy: Policy | None = None) -> SiteKi
     write_atomically(keys, private=True)
     files = {}
     if policy or not kit.policy_file.exists():
-        files[kit.policy_file] = (policy or Policy()).to_toml()
+        files[kit.policy_file] = (policy or Policy()).to_toml() + POLICY_HINT
     write_atomically({**files, kit.card_file: card.to_toml()})
     return kit
 
@@ -43,6 +47,11 @@ def join(kit: SiteKit, consortium: Consortium, fingerprint: str) -> None:
     if card not in consortium.sites:
         raise EsnfedError(
             f"This roster does not hold {card.name}'s own keys. Send card.toml to the hub again."
+        )
+    if len(fingerprint.strip()) != len(consortium.fingerprint):
+        raise EsnfedError(
+            f"A fingerprint has {len(consortium.fingerprint)} characters, but this one has "
+            f"{len(fingerprint.strip())}. Give all of it, both sides of the slash."
         )
     if fingerprint.strip().lower() != consortium.fingerprint.lower():
         raise EsnfedError(

@@ -79,7 +79,8 @@ def _notes(problem: Problem, model: Model, earlier: EarlierRun | None) -> Iterat
     if earlier is not None:
         new = "entities" if task.kind == "classify" else "rows"
         run = earlier.model.about["run"]
-        yield f"This run added each site's new {new} to run {run}, and is scored on those alone."
+        scored = ", and is scored on those alone" if problem.job.holds_out else ""
+        yield f"This run added each site's new {new} to run {run}{scored}."
     if all(np.abs(member.weights[problem.penalised > 0]).max() < _NO_WEIGHT for member in model.members):
         fallback = {
             "classify": "the same probabilities for every entity",

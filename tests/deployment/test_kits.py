@@ -71,6 +71,8 @@ def test_the_fingerprint_covers_the_sites_and_the_hubs_authority(kits, tmp_path)
             provision.join(site, honest.model_copy(update=change), honest.fingerprint)
     with pytest.raises(EsnfedError, match="does not hold a's own keys"):
         provision.join(site, honest.model_copy(update={"sites": honest.sites[1:]}), honest.fingerprint)
+    with pytest.raises(EsnfedError, match="but this one has 16"):
+        provision.join(site, honest, honest.fingerprint[:16])
     assert site.consortium() == honest
 
 

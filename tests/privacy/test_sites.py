@@ -300,3 +300,4 @@ def test_the_command_shows_what_is_spent_and_left(tmp_path):
     assert "one run of ε = 2.76" in shown().output
     (tmp_path / "a" / LEDGER_FILE).write_text("{")
     assert "damaged" in str(shown().exception)
+    assert "not a site's folder" in str(CliRunner().invoke(app, ["budget", str(tmp_path)]).exception)

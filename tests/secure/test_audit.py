@@ -87,7 +87,8 @@ def test_the_command_lists_and_verifies(consortium, tmp_path, capsys):
     listing = capsys.readouterr().out
     assert "sent masked: moments  cohort a, b, c" in listing
     assert f"6 entries is intact. Its latest hash is {consortium.audited('a')[-1].hash}" in listing
-    audit(tmp_path / "a", run="another")
+    with pytest.raises(EsnfedError, match="no run named 'another'"):
+        audit(tmp_path / "a", run="another")
     assert "sent masked" not in capsys.readouterr().out
     with pytest.raises(EsnfedError, match="Cannot read"):
         audit(tmp_path)
