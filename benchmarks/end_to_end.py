@@ -182,7 +182,8 @@ def scoring():
     row("`esnfed --help`", 1000 * min(command("--help")[0] for _ in range(5)))
     for kind in ("regress", "forecast"):
         scorer = simulate(job_for(frame, kind), frame[:5000]).model.scorer()
-        took = [seconds(scorer.score, frame[at : at + 1]) for at in range(1000)]
+        scorer.score(frame[:1000])
+        took = [seconds(scorer.score, frame[at : at + 1]) for at in range(1000, 2000)]
         row(f"One new row, {kind}", 1000 * float(np.median(took)))
     frame = table(5000, 10, n_classes=2)
     model = simulate(job_for(frame, "classify"), frame).model
