@@ -34,6 +34,7 @@ class Design:
 
     @cached_property
     def inputs(self) -> Floats:
+        """Every harvest must read these, because a private run replaces them with bounded ones."""
         return self.scaling.inputs(self.examples.inputs)
 
     def targets(self, chosen: Integers | slice = slice(None)) -> Floats:
@@ -79,12 +80,11 @@ class Design:
         return scores[chosen]
 
     def pooled(self, entities: Integers) -> Floats:
-        """These entities' rows of Z, at no cost for the others."""
-        examples = self.examples
-        starts = examples.offsets[entities]
-        lengths = examples.offsets[entities + 1] - starts
-        inputs = self.scaling.inputs(examples.inputs.take(ranges(starts, lengths), axis=0))
-        return self.reservoir.pooled(inputs, edges(lengths), examples.task.pool)
+        """These entities' rows of Z. The others are not harvested."""
+        starts = self.examples.offsets[entities]
+        lengths = self.examples.offsets[entities + 1] - starts
+        inputs = self.inputs.take(ranges(starts, lengths), axis=0)
+        return self.reservoir.pooled(inputs, edges(lengths), self.examples.task.pool)
 
     def _harvest(self) -> Iterator[tuple[Integers, Floats]]:
         if self.examples.per_entity:
