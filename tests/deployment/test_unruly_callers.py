@@ -139,7 +139,9 @@ def test_a_stranger_is_refused_before_its_body_is_read(running):
         assert connection.getresponse().status == 401
 
 
-def test_nobody_is_let_in_while_a_revocation_cannot_be_read(running):
+def test_nobody_is_let_in_while_a_revocation_cannot_be_read(running, monkeypatch):
+    # So long that only the hub, and not the lack of a heartbeat, can log these sites out.
+    monkeypatch.setattr("esnfed_deploy.adapter.fleet.HEARTBEAT_MIN_INTERVAL", 10 * PATIENCE)
     kept, revoked, roster = fleet_of(running, "bank-a"), fleet_of(running, "bank-d"), running.hub.roster_file
     held, body = start_logging_in(running, revoked)
     without = running.hub.consortium()
@@ -149,7 +151,7 @@ def test_nobody_is_let_in_while_a_revocation_cannot_be_read(running):
         wait_until(lambda: status_of(revoked.beat) == 503)
         assert status_of(kept.log_in) == 503
         with ControlClient(running.hub.control_file.read_text()) as client:
-            assert not Control(client).online_keys()
+            wait_until(lambda: not Control(client).online_keys())
         held.send(body)
         assert held.getresponse().status == 403
     finally:
