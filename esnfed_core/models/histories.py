@@ -88,7 +88,7 @@ class Histories:
                 raise EsnfedError(f"Earlier times were of type {self._time_type}. Write these the same way.")
             self._time_type = str(panel.times.dtype)
             ticks = _ticks(panel)
-            _refuse_missed_rows(panel, ticks, known, places)
+            _refuse_missed_rows(panel, ticks, known, places, entity)
             fresh &= ticks > known.last_time[entity]
         if not fresh.all():
             panel = panel.take(np.flatnonzero(fresh))
@@ -140,9 +140,11 @@ def _ticks(panel: Panel) -> Integers:
     return panel.times.to_physical().to_numpy().astype(np.int64, copy=False)
 
 
-def _refuse_missed_rows(panel: Panel, ticks: Integers, known: History, places: Integers) -> None:
+def _refuse_missed_rows(
+    panel: Panel, ticks: Integers, known: History, places: Integers, entity: Integers
+) -> None:
     """A row that a state has missed would bend every later prediction, and cannot be taken in afterwards."""
-    firsts, entity = panel.offsets[:-1], places[panel.entity_of_rows()]
+    firsts = panel.offsets[:-1]
     covered = (known.first_time[entity] <= ticks) & (ticks <= known.last_time[entity])
     for at in np.flatnonzero(np.add.reduceat(covered, firsts, dtype=np.int64) > known.seen[places])[:1]:
         owner = "" if panel.entities is None else f" of {panel.entities[int(at)]!r}"
