@@ -163,7 +163,8 @@ class Request:
             advice = (
                 f"A private run needs the header on the first line, so remove any lines above it. {advice}"
             )
-        also = f", nor {', '.join(map(repr, others[:20]))}" if others and self.need_target else ""
+        needs_all = self.need_target and not self.hints.wide
+        also = f", nor {', '.join(map(repr, others[:20]))}" if others and needs_all else ""
         more = " and more" if len(present) > 20 else ""
         return EsnfedError(f"{origin} has no column {own!r}{also}. Its columns are {listed}{more}. {advice}")
 

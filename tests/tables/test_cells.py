@@ -199,3 +199,9 @@ def test_whole_numbers_that_sort_are_read(read, cells):
 def test_a_column_of_text_is_named_as_one(read):
     with pytest.raises(EsnfedError, match="No cell of this column can be read"):
         read(y=["North", "South"])
+
+
+@pytest.mark.parametrize(("wide", "words"), [(False, r"'t', nor 'id', 'y'\. "), (True, r"'t'\. ")])
+def test_every_column_that_the_file_must_have_is_named_at_once(wide, words):
+    with pytest.raises(EsnfedError, match=f"has no column {words}"):
+        read_panel(pl.DataFrame({"Acme": [1.0]}), DataSettings(time="t", entity="id", target="y", wide=wide))
