@@ -54,7 +54,7 @@ class Bookmark:
     def unread(self, panel: Panel, job: Job) -> Panel:
         """The panel's new rows, after the waiting rows of the same entities."""
         places = self.places(panel)
-        entity, times = panel.entity_of_rows(), _times(panel)
+        entity, times = panel.entity_of_rows(), panel.ticks()
         if job.task.kind == "classify":
             known = places >= 0
             if (_endings(panel, job)[known] != self.read["ending"][places[known]]).any():
@@ -130,7 +130,7 @@ def keep_bookmark(
 
 
 def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[list[str], Arrays]:
-    entity, times, place = panel.entity_of_rows(), _times(panel), positions(panel.offsets)
+    entity, times, place = panel.entity_of_rows(), panel.ticks(), positions(panel.offsets)
     n_read = np.maximum.reduceat((place + 1) * design.examples.usable, panel.offsets[:-1])
     is_read, offsets = place < n_read[entity], np.append(0, np.cumsum(n_read))
     signals = earlier.signals(panel) if earlier else blank_memory(panel.n_entities)
@@ -163,7 +163,7 @@ def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[
 def _endings(panel: Panel, job: Job) -> Integers:
     """Each entity's last time, or its length if it has no times, and its label."""
     last = panel.offsets[1:] - 1
-    when = np.diff(panel.offsets) if job.data.time is None else _times(panel)[last]
+    when = np.diff(panel.offsets) if job.data.time is None else panel.ticks()[last]
     return np.column_stack([when, np.nan_to_num(panel.target[last], nan=-1).astype(np.int64)])
 
 
@@ -181,7 +181,3 @@ def _subject(job: Job, panel: Panel) -> dict[str, Any]:
 
 def _ids(panel: Panel) -> pl.Series:
     return pl.Series([""]) if panel.entities is None else panel.entities
-
-
-def _times(panel: Panel) -> Integers:
-    return panel.times.to_physical().cast(pl.Int64).to_numpy()

@@ -40,7 +40,7 @@ def assign_parts(panel: Panel, examples: Examples, validation: ValidationSetting
         if not enough(parts):
             parts = _cut(_ranks(lots, usable, marked), usable, marked, validation)
     else:
-        parts = _cut(_ranks(_times(panel), usable, marked), usable, marked, validation)
+        parts = _cut(_ranks(panel.ticks(), usable, marked), usable, marked, validation)
     if not enough(parts):
         raise Refusal(
             f"Too few rows: each of the {n_parts} validation parts needs at least {max(min_rows, 1)} with a "
@@ -67,15 +67,11 @@ def _forward_parts(
     origins = np.flatnonzero(usable)
     predicted = np.zeros_like(usable)
     predicted[origins + 1] = predicted[origins + horizon] = True
-    blocks = _cut(_ranks(_times(panel), predicted, marked), predicted, marked, validation)
+    blocks = _cut(_ranks(panel.ticks(), predicted, marked), predicted, marked, validation)
     parts = np.full(len(usable), UNUSED)
     first, last = blocks[origins + 1], blocks[origins + horizon]
     parts[origins] = np.where(first == last, last, UNUSED)
     return parts
-
-
-def _times(panel: Panel) -> Integers:
-    return panel.times.to_physical().to_numpy()
 
 
 def _ranks(keys: Floats | Integers, usable: Flags, marked: Flags | None) -> Floats:

@@ -87,7 +87,7 @@ class Histories:
             if self._time_type not in (None, str(panel.times.dtype)):
                 raise EsnfedError(f"Earlier times were of type {self._time_type}. Write these the same way.")
             self._time_type = str(panel.times.dtype)
-            ticks = _ticks(panel)
+            ticks = panel.ticks()
             _refuse_missed_rows(panel, ticks, known, places, entity)
             fresh &= ticks > known.last_time[entity]
         if not fresh.all():
@@ -96,7 +96,7 @@ class Histories:
         return panel, History.from_list([array[places] for array in self._arrays])
 
     def remember(self, panel: Panel, history: History) -> None:
-        ticks, first, last = _ticks(panel), panel.offsets[:-1], panel.offsets[1:] - 1
+        ticks, first, last = panel.ticks(), panel.offsets[:-1], panel.offsets[1:] - 1
         is_new = history.last_time == _NEVER
         before = np.roll(ticks, 1)
         before[first] = np.where(is_new, ticks[first], history.last_time)
@@ -134,10 +134,6 @@ class Histories:
             room = History.blank(self._model, len(self._places)).to_list()
             self._arrays = [np.concatenate(pair) for pair in zip(self._arrays, room, strict=True)]
         return places
-
-
-def _ticks(panel: Panel) -> Integers:
-    return panel.times.to_physical().to_numpy().astype(np.int64, copy=False)
 
 
 def _refuse_missed_rows(

@@ -40,6 +40,10 @@ class Panel:
     def n_entities(self) -> int:
         return len(self.offsets) - 1
 
+    def ticks(self) -> Integers:
+        """The times as whole numbers, in their own unit."""
+        return self.times.to_physical().to_numpy().astype(np.int64, copy=False)
+
     def entity_of_rows(self) -> Integers:
         return np.repeat(np.arange(self.n_entities), np.diff(self.offsets))
 
