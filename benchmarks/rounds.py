@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_deploy.node import REST_SECONDS
 from esnfed_deploy.trial import Trial
 from esnfed_protocols.job import Job

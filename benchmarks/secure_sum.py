@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
+from esnfed_client.guards.sketch import sketch_records
 from esnfed_client.site import Site
-from esnfed_client.sketch import sketch_records
 from esnfed_core.datasets import narma10
 from esnfed_core.learning.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
@@ -31,8 +31,8 @@ from esnfed_protocols.queries.statistics import Grams
 from esnfed_protocols.roster import make_identities
 from esnfed_protocols.secure_sum import masks, ring
 from esnfed_protocols.secure_sum.member import Member, Secrets
-from esnfed_server.federation import Federation
-from esnfed_server.training import train
+from esnfed_server.federation.federation import Federation
+from esnfed_server.run import train
 from esnfed_simulations.local import local_transport
 
 SCALING = Scaling(np.full(1, 0.25), np.full(1, 0.15), np.full(1, 0.4), np.full(1, 0.1))

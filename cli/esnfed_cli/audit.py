@@ -23,7 +23,7 @@ def audit(
     everything: Annotated[bool, typer.Option("--all", help="List keys and signatures too.")] = False,
 ) -> None:
     """List what has left a site, and verify its audit log's hash chain."""
-    from esnfed_client.audit import AUDIT_FILE, AuditLog
+    from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
     from esnfed_protocols.messages import printable
     from esnfed_protocols.roster import listed
 

@@ -14,10 +14,10 @@ def budget(
     policy: Annotated[Path | None, typer.Option(help="By default policy.toml in the folder.")] = None,
 ) -> None:
     """Show a site's private runs, the ε that they have spent together, and what is left."""
-    from esnfed_client.audit import AUDIT_FILE
+    from esnfed_client.guards.audit import AUDIT_FILE
+    from esnfed_client.guards.ledger import Ledger
+    from esnfed_client.guards.policy import Policy
     from esnfed_client.kit import SiteKit
-    from esnfed_client.ledger import Ledger
-    from esnfed_client.policy import Policy
 
     own = SiteKit(folder).policy_file
     rules = Policy.load(policy or own) if policy or own.exists() else Policy()

@@ -207,7 +207,7 @@ def provision(
     stream_port: Annotated[int, STREAM_PORT] = 9093,
 ) -> None:
     """Make every party's keys at once, for a trial in which one person owns them all."""
-    from esnfed_client.policy import Policy
+    from esnfed_client.guards.policy import Policy
     from esnfed_deploy.provision import create_trial
     from esnfed_protocols.job import Job
     from esnfed_protocols.roster import refuse_repeated_names

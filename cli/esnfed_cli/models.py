@@ -116,7 +116,7 @@ def _without_nulls(table: dict[str, object]) -> dict[str, object]:
 def file_settings(policy: Path | None) -> "FileSettings | None":
     if policy is None:
         return None
-    from esnfed_client.policy import Policy
+    from esnfed_client.guards.policy import Policy
 
     return Policy.load(policy).file
 

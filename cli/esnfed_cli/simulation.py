@@ -33,7 +33,7 @@ def simulate(
 ) -> None:
     """Run a job with simulated sites."""
     import esnfed_simulations
-    from esnfed_client.policy import Policy
+    from esnfed_client.guards.policy import Policy
 
     rules = [Policy.load(path) for path in policy or ()]
     run = esnfed_simulations.simulate(

@@ -11,8 +11,8 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
+from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
-from esnfed_client.policy import Policy
 from esnfed_client.site import Site
 from esnfed_client.stream import answer_stream
 from esnfed_core.errors import EsnfedError, Refusal

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from esnfed_client.outlet import Outlet, Progress
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
+from esnfed_client.release import Outlet, Progress
 from esnfed_core.errors import Refusal
 from esnfed_core.tables import Source
 from esnfed_protocols import codec

@@ -10,8 +10,8 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
 
-from esnfed_client.audit import AUDIT_FILE, AuditLog
-from esnfed_client.policy import Policy
+from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
+from esnfed_client.guards.policy import Policy
 from esnfed_client.run import Run, RunState, Served
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.files import write_atomically

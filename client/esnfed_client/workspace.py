@@ -32,6 +32,7 @@ class Workspace:
         cache_bytes: int,
         site: str | None = None,
         min_new_records: int = 0,
+        customer: str | None = None,
     ) -> None:
         self.job = job
         self.folder = folder
@@ -42,7 +43,14 @@ class Workspace:
         self.cache_bytes = cache_bytes
         # Whether a private run fails must not depend on any one record.
         lenient = job.privacy.epsilon is not None
-        self.panel = read_panel(data, job.data, classes=job.task.labels, file=file, lenient=lenient)
+        self.panel = read_panel(
+            data,
+            job.data,
+            classes=job.task.labels,
+            file=file,
+            lenient=lenient,
+            group=customer if lenient else None,
+        )
         self.memory: Arrays = {}
         self._latest: tuple[str, Design] | None = None
 

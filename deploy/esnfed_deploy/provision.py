@@ -7,14 +7,14 @@ from typing import Any
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
+from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
-from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
 from esnfed_protocols.consortium import Card, Consortium, is_loopback, private_pem, public_pem
 from esnfed_protocols.roster import Roster
-from esnfed_server.certificates import AUTHORITY_DAYS, Authority, new_key
 from esnfed_server.kit import HubKit, HubSettings
+from esnfed_server.transport.certificates import AUTHORITY_DAYS, Authority, new_key
 
 HUB_AUTHORITY = "esnfed hub authority"
 CERTIFICATE_DAYS = 365

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.processes import end, spawn
 from esnfed_deploy.provision import create_trial

@@ -9,10 +9,10 @@ from flwr.serverapp import Grid, ServerApp
 
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols.job import Job
-from esnfed_server.grid import GridTransport, nodes_by_key
-from esnfed_server.invitations import open_stream
 from esnfed_server.kit import HubKit
-from esnfed_server.training import train
+from esnfed_server.run import train
+from esnfed_server.transport.grid import GridTransport, nodes_by_key
+from esnfed_server.transport.invitations import open_stream
 
 app = ServerApp()
 

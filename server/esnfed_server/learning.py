@@ -17,7 +17,7 @@ from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.statistics import Evaluation, FoldReadouts
 from esnfed_server.continual import EarlierRun, totals_file
-from esnfed_server.federation import Federation, Progress
+from esnfed_server.federation.federation import Federation, Progress
 from esnfed_server.moments import take_census
 from esnfed_server.problem import Fit, Outcome, Problem
 from esnfed_server.strategies import strategy_named

@@ -8,7 +8,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.learning.examples import input_names
 from esnfed_core.learning.scaling import Scaling
 from esnfed_protocols.queries.statistics import Moments
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 
 # A variance below this share of the squared mean has lost too many digits to cancellation.
 _CANCELLATION = 1e-4

@@ -20,7 +20,7 @@ from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.rounds import Gradients
 from esnfed_protocols.queries.statistics import Calibration, FoldReadouts, Grams
 from esnfed_protocols.strategy import StrategySettings
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 
 S = TypeVar("S", bound=StrategySettings)
 

@@ -5,7 +5,7 @@ from typing import Any
 from esnfed_core.learning.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_protocols.job import Job
-from esnfed_server.federation import Federation, Progress
+from esnfed_server.federation.federation import Federation, Progress
 from esnfed_server.problem import Problem
 
 # What a job gets for the settings that it leaves out. Lists are searched.

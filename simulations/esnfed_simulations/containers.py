@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
-from esnfed_client.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
 from esnfed_deploy.provision import create_trial

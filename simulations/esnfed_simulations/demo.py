@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.datasets import load_credit_default
 from esnfed_simulations.simulation import Run, simulate
 

@@ -7,7 +7,7 @@ from esnfed_client.site import Site
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import make_identities, refuse_repeated_names
 from esnfed_protocols.transport import Transport
-from esnfed_server.training import train
+from esnfed_server.run import train
 from esnfed_simulations.engine import SimulatedSite
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from esnfed_client.audit import AUDIT_FILE
-from esnfed_client.policy import Policy
+from esnfed_client.guards.audit import AUDIT_FILE
+from esnfed_client.guards.policy import Policy
 from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import check_writable, read_file, write_atomically

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from esnfed_client.ledger import LEDGER_FILE
+from esnfed_client.guards.ledger import LEDGER_FILE
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.provision import renew_hub
 from esnfed_deploy.trial import HUB

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy import provision
 from esnfed_deploy.adapter.fleet import Fleet
@@ -14,8 +14,8 @@ from esnfed_deploy.node import _log_in
 from esnfed_deploy.runs import wait_for_hub
 from esnfed_deploy.trial import free_ports
 from esnfed_protocols.consortium import Card
-from esnfed_server import certificates
 from esnfed_server.kit import HubKit
+from esnfed_server.transport import certificates
 
 
 @pytest.fixture

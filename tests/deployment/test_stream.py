@@ -10,17 +10,17 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_client.stream import answer_stream
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_deploy.provision import create_site, create_trial
 from esnfed_deploy.trial import free_ports
 from esnfed_protocols import stream as framing
 from esnfed_protocols.envelope import PART_BYTES, Envelope
-from esnfed_server import stream as hub_end
-from esnfed_server.federation import Federation
-from esnfed_server.invitations import open_stream
-from esnfed_server.stream import StreamTransport
+from esnfed_server.federation.federation import Federation
+from esnfed_server.transport import stream as hub_end
+from esnfed_server.transport.invitations import open_stream
+from esnfed_server.transport.stream import StreamTransport
 from support.consortium import PATIENCE, make_job, wait_until
 
 

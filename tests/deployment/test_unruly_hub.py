@@ -16,7 +16,7 @@ from flwr.proto.fleet_pb2 import PullMessagesResponse
 from flwr.proto.message_pb2 import ObjectTree, PullObjectRequest, PullObjectResponse
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_deploy.adapter.fleet import Fleet, MessageLost
 from esnfed_deploy.logs import _Lines
 from esnfed_deploy.provision import create_trial

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tomli_w
 
-from esnfed_client.audit import AuditLog
+from esnfed_client.guards.audit import AuditLog
 from esnfed_core.models.model import load_model
 from esnfed_simulations import simulate
 from support.isolation import run_isolated

@@ -10,11 +10,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from esnfed_client.audit import AUDIT_FILE, AuditLog
 from esnfed_client.bookmark import Bookmark
+from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
+from esnfed_client.guards.ledger import Ledger
+from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
-from esnfed_client.ledger import Ledger
-from esnfed_client.policy import Policy
 from esnfed_client.site import Site
 from esnfed_core import Reservoir, load_model
 from esnfed_core.errors import EsnfedError
@@ -24,7 +24,7 @@ from esnfed_protocols.job import Job
 from esnfed_protocols.roster import make_identities
 from esnfed_server.continual import EarlierRun
 from esnfed_server.kit import HubKit
-from esnfed_server.training import train
+from esnfed_server.run import train
 from esnfed_simulations.local import local_transport
 
 V1 = Path(__file__).with_name("v1")

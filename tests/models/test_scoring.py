@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError, EsnfedWarning
 from esnfed_simulations import simulate
 from support.samples import CREDIT_JOB, autoregressive, forecast_job, series_frame

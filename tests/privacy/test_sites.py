@@ -11,8 +11,8 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from esnfed_cli.main import app
-from esnfed_client.ledger import LEDGER_FILE, Ledger
-from esnfed_client.policy import Policy
+from esnfed_client.guards.ledger import LEDGER_FILE, Ledger
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.learning.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
@@ -22,7 +22,7 @@ from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.queries import private as q
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.secure_sum.ring import Ring
-from esnfed_server.training import train
+from esnfed_server.run import train
 from support.fallible_sites import MOMENTS, Consortium, StandInHub, make_job
 from support.private import private_job, table_for
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models import monitoring
@@ -19,10 +19,10 @@ from esnfed_protocols.answer import decode_query
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.prompts import Prompts
 from esnfed_protocols.roster import make_identities
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 from esnfed_server.language_model import link_of
+from esnfed_server.run import train
 from esnfed_server.strategies.fedresprompt import RIDGE
-from esnfed_server.training import train
 from esnfed_simulations import simulate
 from support.samples import CREDIT_COLUMNS, CREDIT_JOB, NARMA_JOB
 

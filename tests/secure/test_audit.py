@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from esnfed_cli.audit import audit
-from esnfed_client.audit import AuditLog
+from esnfed_client.guards.audit import AuditLog
 from esnfed_core.errors import EsnfedError
 from support.fallible_sites import MOMENTS, Consortium
 

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_client.policy import Policy
-from esnfed_client.sketch import records_changed, sketch_records
+from esnfed_client.guards.policy import Policy
+from esnfed_client.guards.sketch import records_changed, sketch_records
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables import read_panel
 from esnfed_protocols import codec

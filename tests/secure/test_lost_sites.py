@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols.queries.statistics import Moments
-from esnfed_server.federation import CohortChanged
+from esnfed_server.federation.federation import CohortChanged
 from support.fallible_sites import MOMENTS, Consortium, make_job, make_table
 
 UNMASKED = make_job(privacy={"secure_aggregation": False})

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols import messages as m
 from esnfed_protocols.roster import Identity, Roster, make_identities
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 from esnfed_simulations.local import local_transport
 from support.fallible_sites import Consortium, make_job
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError
 from esnfed_core.learning.scaling import Scaling

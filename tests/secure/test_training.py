@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.datasets import narma10
 from esnfed_core.models.model import MODEL_FILE, load_model
-from esnfed_server.training import train
+from esnfed_server.run import train
 from support.fallible_sites import Consortium, make_job, make_table
 
 

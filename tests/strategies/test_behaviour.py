@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.learning.scaling import Scaling

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 import tomli_w
 
-from esnfed_client.audit import AUDIT_FILE, AuditLog
-from esnfed_client.policy import Policy
+from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
+from esnfed_client.guards.policy import Policy
 from esnfed_core.models.model import load_model
 from esnfed_deploy.processes import end
 from esnfed_deploy.runs import train_at_hub

@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from esnfed_client.audit import AUDIT_FILE, AuditLog
-from esnfed_client.policy import Policy
+from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
+from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
 from esnfed_protocols import messages as m
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.statistics import Moments
 from esnfed_protocols.roster import make_identities
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 
 MOMENTS = Moments(center=np.zeros(3))
 

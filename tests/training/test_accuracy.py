@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.datasets import japanese_vowels_frame
 from esnfed_simulations import demo, simulate
 from esnfed_simulations.experiments.reservoirs import tuning

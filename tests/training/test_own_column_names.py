@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_simulations import simulate
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from esnfed_core.arrays import Floats
 from esnfed_protocols.privacy.mechanism import sharers, site_deviation
 from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 
 # Shares of the job's budget. The gradients get what is left.
 SPACING_SHARE = 0.01

@@ -19,7 +19,7 @@ from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.queries.private import check_bounded
 from esnfed_protocols.strategy.readouts import FedAvg
 from esnfed_server.continual import EarlierRun, totals_file
-from esnfed_server.federation import Federation, Progress
+from esnfed_server.federation.federation import Federation, Progress
 from esnfed_server.private.asking import CHECK_SHARE, GRAM_SHARE, TUNING_SHARE, Asker
 from esnfed_server.private.checking import calibrated, error_ratio
 from esnfed_server.private.fitting import ROUNDS, descend, fit_gram

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from esnfed_client.policy import Policy
+from esnfed_client.guards.policy import Policy
 from esnfed_core.arrays import Floats
 from esnfed_core.datasets import japanese_vowels_frame, ted_spread_frame
 from esnfed_simulations import demo

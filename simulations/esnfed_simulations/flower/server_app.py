@@ -15,8 +15,8 @@ from esnfed_protocols.envelope import REQUEST, Envelope
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import make_identities
 from esnfed_server.app import say
-from esnfed_server.grid import MESSAGE_LIFE_SECONDS
-from esnfed_server.training import train
+from esnfed_server.run import train
+from esnfed_server.transport.grid import MESSAGE_LIFE_SECONDS
 from esnfed_simulations.engine import SimulatedSite
 from esnfed_simulations.flower.client_app import COLLECT, SET_UP, blobs, site_content
 from esnfed_simulations.simulation import simulate

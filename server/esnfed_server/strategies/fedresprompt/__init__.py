@@ -16,7 +16,7 @@ from esnfed_protocols.queries.prompts import (
     Prompter,
     settings_of,
 )
-from esnfed_server.federation import Federation, Progress
+from esnfed_server.federation.federation import Federation, Progress
 from esnfed_server.language_model import LanguageModel, class_logits, open_language_model
 from esnfed_server.learning import pooled_baselines, with_probabilities
 from esnfed_server.moments import take_census

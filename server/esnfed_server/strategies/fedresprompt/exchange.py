@@ -24,7 +24,7 @@ from esnfed_protocols.queries.prompts import (
     Verdicts,
     settings_of,
 )
-from esnfed_server.federation import Federation
+from esnfed_server.federation.federation import Federation
 from esnfed_server.language_model import LanguageModel, class_logits
 
 # The readout starts at ridge's answer, and overfits if it moves as fast as the prompt.

@@ -20,7 +20,7 @@ from esnfed_protocols.messages import release
 from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 from esnfed_server.continual import following
-from esnfed_server.federation import CohortChanged, Federation, Progress
+from esnfed_server.federation.federation import CohortChanged, Federation, Progress
 from esnfed_server.problem import Outcome
 
 _AUC_GAP = 0.02

@@ -13,9 +13,9 @@ from queue import SimpleQueue
 
 from esnfed_protocols.consortium import Consortium
 from esnfed_protocols.envelope import INVITATION
-from esnfed_server.grid import GridTransport
 from esnfed_server.kit import HubKit
-from esnfed_server.stream import StreamTransport
+from esnfed_server.transport.grid import GridTransport
+from esnfed_server.transport.stream import StreamTransport
 
 log = logging.getLogger(__name__)
 

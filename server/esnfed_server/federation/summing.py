@@ -9,7 +9,7 @@ from esnfed_core.errors import Refusal
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.secure_sum import masks, ring, shamir
-from esnfed_server.link import Link, SiteRefused, SitesLost
+from esnfed_server.federation.link import Link, SiteRefused, SitesLost
 
 Total = tuple[Floats, tuple[str, ...]]
 

@@ -19,9 +19,9 @@ from esnfed_protocols.queries import Query
 from esnfed_protocols.roster import NAME_PATTERN, Roster, listed, refuse_repeated_names
 from esnfed_protocols.secure_sum.ring import ring_for
 from esnfed_protocols.transport import Transport
-from esnfed_server.journal import Journal
-from esnfed_server.link import Link, SitesLost
-from esnfed_server.summing import MaskedSums, Total, check_shape, plain_sum
+from esnfed_server.federation.journal import Journal
+from esnfed_server.federation.link import Link, SitesLost
+from esnfed_server.federation.summing import MaskedSums, Total, check_shape, plain_sum
 
 Progress = Callable[[str], None]
 

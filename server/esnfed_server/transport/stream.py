@@ -17,8 +17,8 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file
 from esnfed_protocols.consortium import Consortium, join_address
 from esnfed_protocols.stream import CHANNEL_OPTIONS, FRAME_BYTES, METHOD, SERVICE, frames, read_message
-from esnfed_server.certificates import Authority
 from esnfed_server.kit import HubKit
+from esnfed_server.transport.certificates import Authority
 
 # A site that is off the stream for this long is reported without waiting for the job's timeout.
 RECONNECT_SECONDS = 10.0

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from esnfed_client.guard import RepeatGuard
-from esnfed_client.ledger import Ledger
-from esnfed_client.policy import Policy
-from esnfed_client.sketch import sketch_records
+from esnfed_client.guards.guard import RepeatGuard
+from esnfed_client.guards.ledger import Ledger
+from esnfed_client.guards.policy import Policy
+from esnfed_client.guards.sketch import sketch_records
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal

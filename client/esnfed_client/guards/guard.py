@@ -13,8 +13,8 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import TypeAdapter
 
-from esnfed_client.policy import Policy
-from esnfed_client.sketch import Sketch, records_changed
+from esnfed_client.guards.policy import Policy
+from esnfed_client.guards.sketch import Sketch, records_changed
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.files import write_atomically
 from esnfed_protocols import codec

@@ -1,0 +1,1 @@
+"""Sums over sites: who takes part, the masks, and the checkpoint."""

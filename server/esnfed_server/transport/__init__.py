@@ -1,0 +1,1 @@
+"""How requests reach sites: as Flower messages, or on the stream that one opens."""
