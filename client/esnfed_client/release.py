@@ -18,6 +18,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.results import VALIDATED_FILE
 from esnfed_core.tables import Source
+from esnfed_core.wire import WireArray
 from esnfed_protocols import codec
 from esnfed_protocols.answer import count_values, flatten
 from esnfed_protocols.job import Job
@@ -26,7 +27,6 @@ from esnfed_protocols.privacy.mechanism import sharers, site_deviation, with_noi
 from esnfed_protocols.queries import Query
 from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
 from esnfed_protocols.roster import Identity
-from esnfed_protocols.wire import WireArray
 
 logger = logging.getLogger(__name__)
 

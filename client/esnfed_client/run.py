@@ -10,10 +10,10 @@ from esnfed_client.guards.policy import Policy
 from esnfed_client.release import Outlet, Progress
 from esnfed_core.errors import Refusal
 from esnfed_core.tables import Source
+from esnfed_core.wire import Blob
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query
-from esnfed_protocols.codec import Blob
 from esnfed_protocols.queries import Query
 from esnfed_protocols.queries.private import NoisyQuery
 from esnfed_protocols.roster import Identity

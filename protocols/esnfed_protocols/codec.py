@@ -8,11 +8,11 @@ views of bytes that have already arrived, and no declared size can cause an allo
 
 import hashlib
 import math
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgpack
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, PlainSerializer, TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from esnfed_core.errors import Refusal
 
@@ -25,13 +25,6 @@ _DTYPES = frozenset(("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u8", "<u
 
 Decoded = TypeVar("Decoded")
 Buffer = bytes | bytearray | memoryview
-
-# Bytes of any length: they travel as a buffer, outside the outline.
-Blob = Annotated[
-    bytes,
-    BeforeValidator(lambda value: value.tobytes() if isinstance(value, np.ndarray) else value),
-    PlainSerializer(lambda value: np.frombuffer(value, np.uint8), return_type=Any),
-]
 
 
 class Malformed(Refusal):

@@ -8,10 +8,10 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field, TypeAdapter
 
 from esnfed_core.errors import Refusal
+from esnfed_core.wire import Blob, Wire, WireArray, WireFloats
 from esnfed_protocols import codec
-from esnfed_protocols.codec import Blob, Malformed
+from esnfed_protocols.codec import Malformed
 from esnfed_protocols.roster import NAME_PATTERN
-from esnfed_protocols.wire import Wire, WireArray, WireFloats
 
 MAX_MASKED_SITES = 256
 MAX_REASON_CHARACTERS = 1000

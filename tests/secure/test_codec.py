@@ -10,10 +10,10 @@ from hypothesis.extra import numpy as arrays
 from pydantic import TypeAdapter
 
 from esnfed_core.errors import Refusal
+from esnfed_core.wire import Blob, Wire, WireArray
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query
-from esnfed_protocols.wire import Wire, WireArray
 from support.fallible_sites import MOMENTS, Consortium
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -21,7 +21,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 
 class Parcel(Wire):
     arrays: list[WireArray]
-    blob: codec.Blob = b""
+    blob: Blob = b""
 
 
 PARCEL = TypeAdapter(Parcel)

@@ -17,9 +17,9 @@ from esnfed_client.guards.policy import Policy
 from esnfed_client.guards.sketch import Sketch, records_changed
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.files import write_atomically
+from esnfed_core.wire import Wire, WireArray
 from esnfed_protocols import codec
 from esnfed_protocols.roster import listed
-from esnfed_protocols.wire import Wire, WireArray
 
 
 class _Release(Wire):

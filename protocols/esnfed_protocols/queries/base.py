@@ -8,9 +8,8 @@ from esnfed_core.learning.examples import input_names
 from esnfed_core.learning.scaling import Scaling
 from esnfed_core.models.model import Model
 from esnfed_core.reservoir import Reservoir
-from esnfed_protocols.codec import Blob
+from esnfed_core.wire import Blob, Wire, WireArray, WireFloats
 from esnfed_protocols.job import Job
-from esnfed_protocols.wire import Wire, WireArray, WireFloats
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -15,10 +15,10 @@ from esnfed_core.errors import Refusal
 from esnfed_core.learning.examples import input_names
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.reservoir.weights import ACTIVATIONS
+from esnfed_core.wire import Wire, WireFloats
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy.settings import BOUNDED_ACTIVATIONS
 from esnfed_protocols.queries.base import Features, Query, Shapes
-from esnfed_protocols.wire import Wire, WireFloats
 
 # With every number from the hub below this, no unit's values can make anything overflow.
 LARGEST = 1e9

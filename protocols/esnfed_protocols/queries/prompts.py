@@ -8,10 +8,10 @@ from esnfed_core.errors import Refusal
 from esnfed_core.models.evaluation import tally_shapes
 from esnfed_core.prompts import Controller
 from esnfed_core.reservoir import Reservoir
+from esnfed_core.wire import Wire, WireArray, WireFloats
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.base import Features, ModelQuery, Query, Shapes
 from esnfed_protocols.strategy.prompt import FedResPrompt
-from esnfed_protocols.wire import Wire, WireArray, WireFloats
 
 MAX_WIDTH = 1 << 15
 MAX_CONTROLLER_VALUES = 1 << 24

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from esnfed_core.solvers.losses import LossName, Probe
+from esnfed_core.wire import WireArray, WireFloats
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.base import FeatureQuery, Features, Shapes
 from esnfed_protocols.strategy.readouts import Epochs, Positive
-from esnfed_protocols.wire import WireArray, WireFloats
 
 # Above the most levels × folds × penalties that a job can ask for.
 MAX_PROBES = 4096

@@ -8,9 +8,9 @@ from esnfed_core.learning.calibration import histogram_shape
 from esnfed_core.learning.examples import input_names
 from esnfed_core.models.evaluation import tally_shapes
 from esnfed_core.reservoir import Reservoir
+from esnfed_core.wire import Wire, WireFloats
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.base import FeatureQuery, Features, ModelQuery, Query, Shapes
-from esnfed_protocols.wire import Wire, WireFloats
 
 
 class Moments(Query):

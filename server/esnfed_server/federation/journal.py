@@ -18,9 +18,9 @@ from pydantic import TypeAdapter
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
+from esnfed_core.wire import Wire, WireFloats
 from esnfed_protocols import codec
 from esnfed_protocols.messages import release
-from esnfed_protocols.wire import Wire, WireFloats
 
 _MAGIC = b"esnfed checkpoint "
 _FORMAT = _MAGIC + b"1\n"

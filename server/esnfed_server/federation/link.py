@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from esnfed_core.errors import EsnfedError
+from esnfed_core.wire import Wire
 from esnfed_protocols import messages as m
 from esnfed_protocols.codec import MAX_OUTLINE_BYTES, Malformed
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster, listed
 from esnfed_protocols.transport import Transport
-from esnfed_protocols.wire import Wire
 
 Expected = TypeVar("Expected", bound=Wire)
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
 from esnfed_core.arrays import Floats
 
@@ -28,3 +28,9 @@ def _finite_floats(value: Any) -> Any:
 
 WireArray = Annotated[np.ndarray[Any, Any], PlainValidator(_finite_array)]
 WireFloats = Annotated[Floats, PlainValidator(_finite_floats)]
+# Bytes of any length: they travel as a buffer, outside the outline.
+Blob = Annotated[
+    bytes,
+    BeforeValidator(lambda value: value.tobytes() if isinstance(value, np.ndarray) else value),
+    PlainSerializer(lambda value: np.frombuffer(value, np.uint8), return_type=Any),
+]
