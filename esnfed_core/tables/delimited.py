@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
+from esnfed_core.tables.dialect import HEAD_BYTES, Dialect, decode, find_dialect
 from esnfed_core.tables.headers import Positions, Request
-from esnfed_core.tables.layout import HEAD_BYTES, Layout, decode, find_layout
 from esnfed_core.tables.numbers import MISSING, decimal_evidence
 from esnfed_core.tables.table import Table
 from esnfed_core.tables.times import from_iso, has_full_years, iso_format
@@ -38,73 +38,83 @@ def read_delimited(path: Path, request: Request) -> Table:
     When a later row breaks those types, every cell is read as text, so that it can be judged and named.
     """
     with suppress(pl.exceptions.PolarsError, EsnfedError, _Irregular), path.open("rb") as file:
-        head = decode(file.read(HEAD_BYTES) + file.readline())
-        layout = find_layout(head, request.own_names, path, request.lenient)
-        if _is_strict(head, layout):
-            return _read(path, path, layout, request)
+        start = file.read(HEAD_BYTES) + file.readline()
+        head = decode(start)
+        dialect = find_dialect(head, request.own_names, path, request.lenient)
+        if b"\n" in start and _is_strict(head, dialect):
+            return _read(path, path, dialect, request)
     text = decode(path.read_bytes())
-    layout = find_layout(text, request.own_names, path, request.lenient)
-    if _is_strict(text, layout):
+    dialect = find_dialect(text, request.own_names, path, request.lenient)
+    if _is_strict(text, dialect):
         with suppress(pl.exceptions.PolarsError):
-            return _read(path, text.encode(), layout, request)
-    return _read(path, layout.requote(text, path).encode(), layout, request)
+            return _read(path, text.encode(), dialect, request)
+    return _read(path, dialect.mend_quotes(text, path).encode(), dialect, request)
 
 
-def _is_strict(text: str, layout: Layout) -> bool:
-    """False for the two habits that polars would misread without a word."""
-    return "\n" in text and f'{layout.separator} "' not in text
+def _is_strict(text: str, dialect: Dialect) -> bool:
+    """False for the habit that polars would misread without a word."""
+    return f'{dialect.separator} "' not in text
 
 
-def _read(path: Path, content: Path | bytes, layout: Layout, request: Request) -> Table:
-    positions = request.locate(layout.header, str(path))
-    point_is_usual = layout.separator == "," or len(layout.header) == 1
-    decimal = request.hints.decimal or (None if request.lenient else _evident_mark(layout, positions))
+def _read(path: Path, content: Path | bytes, dialect: Dialect, request: Request) -> Table:
+    positions = request.locate(dialect.header, str(path))
+    point_is_usual = dialect.separator == "," or len(dialect.header) == 1
+    decimal = request.hints.decimal or (None if request.lenient else _evident_mark(dialect, positions))
     points = decimal == "." or (decimal is None and point_is_usual)
-    types = _infer_types(layout, positions, request, points) if isinstance(content, Path) else _Types()
-    frame = _scan(content, layout, positions, types)
+    types = _infer_types(dialect, positions, request, points) if isinstance(content, Path) else _Types()
+    frame = _scan(content, dialect, positions, types)
 
     def place(row: int) -> str:
-        return f"line {layout.line_of(decode(path.read_bytes()), row)}"
+        return f"line {dialect.line_of(decode(path.read_bytes()), row)}"
 
     if len(overfull := frame["overfull"].arg_true()):
         if not request.lenient:
             raise EsnfedError(
                 f"{path}, {place(overfull[0])} has more cells than the header has names. "
-                f"Put quotes around any cell that holds {layout.separator!r}."
+                f"Put quotes around any cell that holds {dialect.separator!r}."
             )
         shifted = pl.col(*{str(at) for at in positions.values.values()})
         frame = frame.with_columns(pl.when(~pl.col("overfull")).then(shifted))
-    table = positions.table(lambda at: frame[str(at)].alias(layout.header[at].strip()), str(path), place)
+    table = positions.table(lambda at: frame[str(at)].alias(dialect.header[at].strip()), str(path), place)
     return replace(table, captions=frame["0"], decimal=decimal, point_is_usual=point_is_usual)
 
 
-def _evident_mark(layout: Layout, positions: Positions) -> str | None:
-    cells = {cell for at in positions.values.values() for cell in layout.cells(at)}
+def _evident_mark(dialect: Dialect, positions: Positions) -> str | None:
+    cells = {cell for at in set(positions.values.values()) - positions.texts for cell in dialect.cells(at)}
     marks = [mark for mark in ".," if any(map(re.compile(decimal_evidence(mark)).match, cells))]
     return "." if marks == ["."] else None
 
 
-def _infer_types(layout: Layout, positions: Positions, request: Request, points: bool) -> _Types:
+def _infer_types(dialect: Dialect, positions: Positions, request: Request, points: bool) -> _Types:
     types = _Types()
     number, dtype = (_DECIMAL, pl.Float64) if points else (_WHOLE, pl.Int64)
     # As a number, 1e0 is the label 1. In a private run, whether it is may not depend on other rows.
     labels_are_text = any(request.lenient or isinstance(label, str) for label in request.classes or ())
     for name, at in positions.values.items():
-        odd = {cell for cell in layout.cells(at) if not number.fullmatch(cell)}
+        odd = {cell for cell in dialect.cells(at) if not number.fullmatch(cell)}
         is_text = labels_are_text and (positions.wide or name == request.data.target)
-        if not is_text and len(odd) <= 1 and all(cell.lower() in MISSING for cell in odd):
+        if (
+            not is_text
+            and at not in positions.texts
+            and len(odd) <= 1
+            and all(cell.lower() in MISSING for cell in odd)
+        ):
             types.dtypes[at] = dtype
             types.null_markers |= {str(at): marker for marker in odd}
-    if positions.time is not None and (times := layout.cells(positions.time)):
+    if (
+        positions.time is not None
+        and positions.time != positions.group
+        and (times := dialect.cells(positions.time))
+    ):
         types.time_format = iso_format(times)
         if all(map(_WHOLE.fullmatch, times)):
             types.dtypes[positions.time] = pl.Int64
     return types
 
 
-def _scan(content: Path | bytes, layout: Layout, positions: Positions, types: _Types) -> pl.DataFrame:
+def _scan(content: Path | bytes, dialect: Dialect, positions: Positions, types: _Types) -> pl.DataFrame:
     """The first column and the used ones, named by position, and whether each row is too long."""
-    width = max(layout.width, positions.used[-1] + 1)
+    width = max(dialect.width, positions.used[-1] + 1)
     schema = {str(at): types.dtypes.get(at, pl.String) for at in range(width)}
     columns = {at: pl.col(str(at)) for at in (0, *positions.used)}
     if positions.time is not None and types.time_format:
@@ -116,8 +126,8 @@ def _scan(content: Path | bytes, layout: Layout, positions: Positions, types: _T
     scan = pl.scan_csv(
         content.absolute() if isinstance(content, Path) else content,
         has_header=False,
-        separator=layout.separator,
-        skip_lines=layout.lines_before_data,
+        separator=dialect.separator,
+        skip_lines=dialect.lines_before_data,
         schema=schema | dict.fromkeys(spare, pl.Boolean if in_place else pl.String),
         null_values=types.null_markers or None,
         truncate_ragged_lines=True,

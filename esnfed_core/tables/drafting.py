@@ -7,12 +7,12 @@ from typing import Any
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.headers import TIME_WORDS, Request, fold
+from esnfed_core.tables.headers import TIME_WORDS, Request
 from esnfed_core.tables.labels import read_labels
 from esnfed_core.tables.numbers import read_numbers
 from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.reading import read_panel
-from esnfed_core.tables.settings import DataSettings, Hints
+from esnfed_core.tables.settings import DataSettings, Hints, fold
 from esnfed_core.tables.sources import read_header, read_table
 from esnfed_core.tables.table import Table
 from esnfed_core.tables.times import read_times
@@ -79,7 +79,9 @@ def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
     names = tuple(name for name in named if named.count(name) == 1)
     if not names:
         raise EsnfedError(f"{path} has no column with a name of its own. Give it a header.")
-    return read_table(path, Request(DataSettings(inputs=names, target=names[0], **hints.model_dump())))
+    return read_table(
+        path, Request(DataSettings.model_construct(inputs=names, target=names[0], **hints.model_dump()))
+    )
 
 
 def _find_time(table: Table) -> tuple[str | None, pl.Series | None]:

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,18 +12,13 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.numbers import MISSING
-from esnfed_core.tables.settings import DataSettings, FileSettings, Hints
+from esnfed_core.tables.settings import DataSettings, FileSettings, Hints, fold
 from esnfed_core.tables.table import Table
 
 HEAD_ROWS = 200
 TIME_WORDS = re.compile(r"date|time|period|datum|fecha|\b(day|week|month|quarter|year|step|t)\b", re.I)
 _STARTS_WITH_NUMBER = re.compile(r"\d+\b")
 _STARTS_WITH_WORD = re.compile(r"\W*[^\W\d]")
-
-
-def fold(name: str) -> str:
-    """A name without its case or stray spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 class Header(NamedTuple):
@@ -73,6 +67,7 @@ class Positions(NamedTuple):
     group: int | None
     values: dict[str, int]
     wide: bool
+    texts: frozenset[int | None] = frozenset()  # of names, which stay text however they look
 
     @property
     def used(self) -> list[int]:
@@ -121,11 +116,12 @@ class Request:
         if self.hints.wide and None in (find(data.entity, False), find(data.target, False)):
             entities = self._entities(header, (time, held_out, group), origin)
             return Positions(time, None, held_out, group, entities, wide=True)
-        needed = {data.target: self.need_target or not data.inputs} | dict.fromkeys(data.inputs, True)
+        needed = {data.target: self.need_target or not data.columns} | dict.fromkeys(data.columns, True)
         entity = find(data.entity)
         found = {name: find(name, required) for name, required in needed.items()}
         values = {name: position for name, position in found.items() if position is not None}
-        return Positions(time, entity, held_out, group, values, wide=False)
+        texts = frozenset({entity, group if self.lenient else None, *map(values.get, data.categories)})
+        return Positions(time, entity, held_out, group, values, wide=False, texts=texts)
 
     def _own(self, name: str) -> str:
         for key, own in self.file.columns.items() if self.file else ():
@@ -134,7 +130,7 @@ class Request:
         return name
 
     def _entities(self, header: Sequence[str], taken: Sequence[int | None], origin: str) -> dict[str, int]:
-        if self.data.entity is None or set(self.data.inputs) - {self.data.target}:
+        if self.data.entity is None or set(self.data.columns) - {self.data.target}:
             raise EsnfedError(
                 f"{origin} is read as wide, so it holds only the target, in one column per entity. "
                 "Set `entity` to a name for those, and list no input but the target."

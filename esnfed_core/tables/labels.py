@@ -1,4 +1,4 @@
-"""Columns of names: class labels and entity ids."""
+"""Columns of names: class labels, categories and entity ids."""
 
 import re
 from collections import Counter
@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from esnfed_core.tables.headers import fold
-from esnfed_core.tables.numbers import MISSING, SPREADSHEET_ERROR, TRUTHS
+from esnfed_core.tables.numbers import SPREADSHEET_ERROR, TRUTHS, is_missing
+from esnfed_core.tables.settings import Level, fold
 from esnfed_core.tables.table import Parsed, rows_where
 
 _FEW_ROWS = 100
 _EXACT_INTEGERS = 2.0**53
 _NUMBER = re.compile(r"[+-]?[0-9]{1,15}([.,]0{1,2}|\.[0-9]+)?")
+_AMOUNT = re.compile(r"[+-]?[0-9]{1,15}(,[0-9]{1,2}|\.[0-9]+)?")
 _UNKNOWN = -1.0
 _NOT_DIGITS = 2**32 - 1
 
@@ -46,8 +47,7 @@ def read_labels(cells: pl.Series, classes: Sequence[int | str]) -> Parsed:
     loose = {sense: float(index) for index, sense in enumerate(senses) if senses.count(sense) == 1}
 
     def index_of(label: str) -> float | None:
-        absent = fold(label) in MISSING or re.match(SPREADSHEET_ERROR, label.strip())
-        return exact.get(label.strip(), loose.get(sense_of(label), None if absent else _UNKNOWN))
+        return exact.get(label.strip(), loose.get(sense_of(label), None if is_missing(label) else _UNKNOWN))
 
     text = cells.cast(pl.String)
     meanings = {label: index_of(label) for label in tally(text)}
@@ -64,6 +64,27 @@ def sense_of(label: str) -> str | float:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else TRUTHS.get(text, text)
 
 
+def read_levels(cells: pl.Series, levels: Sequence[Level], codes: Sequence[Level] = ()) -> pl.Series:
+    """Each cell's position in `levels`, `len(levels)` for any other value, and null for no value."""
+    listed = [(str(level), float(at)) for at, level in enumerate(levels)] + [(str(c), None) for c in codes]
+    spelt = {fold(level): index for level, index in listed}
+    # Of the industry codes 10.2 and 10.20, a cell that is spelt like neither means the first.
+    counted = {_amount(level): index for level, index in reversed(listed)}
+
+    def index_of(cell: str) -> float | None:
+        other = None if is_missing(cell) or fold(cell) == "nan" else float(len(levels))
+        return spelt.get(fold(cell), counted.get(_amount(cell), other))
+
+    text = cells.cast(pl.String)
+    return translate(text, {cell: index_of(cell) for cell in tally(text)}, pl.Float64)
+
+
+def _amount(level: str) -> str | float:
+    """Unlike a label's "N", a level's may be the north."""
+    text = {"true": "1", "false": "0"}.get(fold(level), fold(level))
+    return float(text.replace(",", ".")) if _AMOUNT.fullmatch(text) else text
+
+
 class Entities(NamedTuple):
     """Row r belongs to names[codes[r]]. A row without a usable id belongs to "", which comes first."""
 
@@ -74,16 +95,16 @@ class Entities(NamedTuple):
 def read_entities(cells: pl.Series) -> Entities:
     """Ids as text: those of digits alone in numeric order, then the rest by character."""
     if len(cells) == 1:
-        return Entities(_as_ids(cells), np.zeros(1, np.int32))
+        return Entities(as_ids(cells), np.zeros(1, np.int32))
     head = cells.head(_FEW_ROWS)
     if len(head.rle()) < len(head):
         lengths, runs = cells.rle().struct.unnest()
-        names, codes = _rank(_as_ids(runs))
+        names, codes = _rank(as_ids(runs))
         return Entities(names, np.repeat(codes, lengths.to_numpy()))
-    text = cells if cells.dtype == pl.String else _as_ids(cells)
+    text = cells if cells.dtype == pl.String else as_ids(cells)
     keys = text.fill_null("").cast(pl.Categorical(pl.Categories.random()))
     distinct = keys.unique()
-    names, codes = _rank(_as_ids(distinct))
+    names, codes = _rank(as_ids(distinct))
     physical = distinct.to_physical().to_numpy()
     lookup = np.empty(physical.max(initial=0) + 1, np.int32)
     lookup[physical] = codes
@@ -104,7 +125,8 @@ def _rank(ids: pl.Series) -> Entities:
     return Entities(ids.filter(is_new), codes)
 
 
-def _as_ids(cells: pl.Series) -> pl.Series:
+def as_ids(cells: pl.Series) -> pl.Series:
+    """Each cell as text, whatever the others hold. It is "" if it is no usable id."""
     if cells.dtype.is_float():
         # pandas turns whole numbers into floats. Large ones have lost digits, and would merge entities.
         limit = _EXACT_INTEGERS if cells.dtype == pl.Float64 else 2.0**24

@@ -1,11 +1,14 @@
 """Numbers as people and spreadsheets write them."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+from string import ascii_lowercase
 
 import polars as pl
 
 from esnfed_core.arrays import Integers
+from esnfed_core.tables.settings import Level, fold
 from esnfed_core.tables.table import NO_ROWS, Parsed, Table, rows_where
 
 MISSING = frozenset(
@@ -29,6 +32,7 @@ MISSING = frozenset(
         "missing",
     }
     | {"na", "n/a", "n.a.", "n.a", "nd", "n/d", "n.d.", "nc"}
+    | {f".{reason}" for reason in f"_{ascii_lowercase}"}  # SAS and Stata say why a value is missing
 )
 SPREADSHEET_ERROR = r"(?i)^#(n/?a|nv|n/d|div/0|value|ref|name|num|null|spill|calc|error|wert|zahl|bezug)\b"
 TRUTHS = dict.fromkeys(["true", "yes", "y", "wahr", "vrai"], 1.0)
@@ -37,6 +41,24 @@ TRUTHS |= dict.fromkeys(["false", "no", "n", "falsch", "faux"], 0.0)
 _OTHER_MARK = {".": ",", ",": "."}
 _UNIT = "[%$€£¥]"
 _SAMPLE_ROWS = 1000
+
+
+def is_missing(cell: str) -> bool:
+    return fold(cell) in MISSING or re.match(SPREADSHEET_ERROR, cell.strip()) is not None
+
+
+def without_codes(cells: pl.Series, codes: Sequence[Level], mark: str) -> pl.Series:
+    """The cells, blank where they hold a code for "no value", however it is spelt."""
+    if not codes:
+        return cells
+    spelt = pl.Series([fold(str(code)) for code in codes])
+    # In 32 bits, -999.9 is another number.
+    amounts = spelt.cast(pl.Float32 if cells.dtype == pl.Float32 else pl.Float64, strict=False)
+    coded = read_numbers(cells, mark).values.is_in(amounts.drop_nulls().cast(pl.Float64).to_list())
+    if cells.dtype == pl.String or not amounts.fill_null(math.nan).is_finite().all():
+        text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC").str.to_lowercase()
+        coded |= text.is_in([*spelt, *(str(code).strip().lower() for code in codes)])
+    return cells.zip_with(~coded.fill_null(False), cells.clear(1))
 
 
 def decimal_evidence(mark: str) -> str:

@@ -7,7 +7,16 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Flags, Floats, Integers
-from esnfed_core.tables.settings import DataSettings
+from esnfed_core.tables.settings import DataSettings, fold
+
+
+def level_names(data: DataSettings, category: str) -> list[str]:
+    """A name for each index in a category's column. The last is for any other value."""
+    names = [str(level) for level in data.categories[category]]
+    taken, other = {fold(str(name)) for name in (*names, *data.missing.get(category, ()))}, "other"
+    while other in taken:
+        other = f"({other})"
+    return [*names, other]
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,9 @@ class Panel:
     entities: pl.Series | None
     offsets: Integers
     times: pl.Series  # Date, Datetime or Int64; the row's number if the job has no time column
-    inputs: Floats  # (rows, n_inputs); finite, unless read with `lenient` or `keep_unfilled`
+    # A column for each of `data.columns`. Numbers are finite, unless read with `lenient` or `keep_unfilled`.
+    # A category's holds its level's index, `len(levels)` for any other value, and NaN for a blank.
+    inputs: Floats
     target: Floats  # NaN where missing; with classes, the class's index
     held_out: Flags | None = None
     groups: pl.Series | None = None  # per row, the column that `read_panel` was asked to keep
@@ -68,8 +79,10 @@ class Panel:
             columns[data.entity] = self.entities.gather(self.entity_of_rows())
         if data.time is not None:
             columns[data.time] = self.times
-        for name, values in zip(data.inputs, self.inputs.T, strict=True):
+        for name, values in zip(data.columns, self.inputs.T, strict=True):
             columns[name] = pl.Series(values, nan_to_null=True)
+        for name in data.categories:
+            columns[name] = pl.Series(level_names(data, name)).gather(columns[name].cast(pl.Int64))
         target = pl.Series(self.target, nan_to_null=True)
         if classes is not None:
             target = pl.Series(list(classes), strict=False).gather(target.cast(pl.Int64))

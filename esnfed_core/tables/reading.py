@@ -11,9 +11,9 @@ import polars as pl
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.headers import Request
-from esnfed_core.tables.labels import Entities, read_entities, read_labels
+from esnfed_core.tables.labels import Entities, as_ids, read_entities, read_labels, read_levels
 from esnfed_core.tables.notes import closing_total, undated_notes
-from esnfed_core.tables.numbers import decimal_mark, read_numbers
+from esnfed_core.tables.numbers import decimal_mark, read_numbers, without_codes
 from esnfed_core.tables.ordering import Keys, carry_forward, sort_order
 from esnfed_core.tables.panel import Counts, Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = Union[str, Path, pl.DataFrame, "pd.DataFrame", Panel]
 
 _BLOCK_ROWS = 1 << 14
-_NO_VALUE_AT_ALL = " No cell of this column can be read: recode it, or leave it out of the job."
+_NO_VALUE_AT_ALL = " No cell of this column can be read: list it under data.categories, or leave it out."
 
 
 class _Observations(NamedTuple):
@@ -55,10 +55,11 @@ def read_panel(
 
     A row with no values is skipped, and a missing input is carried forward within its entity.
     Rows before an entity's first complete inputs are dropped or, with `keep_unfilled`, left with NaN.
-    `group` names a column to keep as `Panel.groups`.
+    A category's blanks stay NaN. `group` names a column to keep as `Panel.groups`.
 
     `lenient` is for private runs, in which no record may make the run fail or alter another record:
     a bad cell is missing, every row with a time is kept, and inputs are left with NaN in their gaps.
+    `Panel.groups` is then always text, read as ids are.
     """
     if isinstance(source, Panel):
         return source
@@ -94,7 +95,8 @@ def _parse(table: Table, times: pl.Series, request: Request) -> _Observations:
             f"{table.origin}: a private run does not work out the decimal mark from the data. "
             'Set decimal = "." or decimal = ",".'
         )
-    numeric = (cells for name, cells in table.values.items() if name not in labels)
+    named = {*labels, *data.categories}
+    numeric = (cells for name, cells in table.values.items() if name not in named)
     mark = mark or ("." if request.lenient else decimal_mark(table, numeric))
 
     def checked(cells: pl.Series, parsed: Parsed) -> pl.Series:
@@ -103,16 +105,21 @@ def _parse(table: Table, times: pl.Series, request: Request) -> _Observations:
             raise table.fault(cells, parsed.faults[0], parsed.rule + _NO_VALUE_AT_ALL * is_text)
         return parsed.values
 
-    values = {
-        name: checked(
-            cells, read_labels(cells, classes or ()) if name in labels else read_numbers(cells, mark)
-        )
-        for name, cells in table.values.items()
-    }
+    def read(name: str, cells: pl.Series) -> pl.Series:
+        codes = data.missing.get(data.target if table.wide else name, ())
+        if name in data.categories:
+            return read_levels(cells, data.categories[name], codes)
+        cells = without_codes(cells, codes, mark)
+        parsed = read_labels(cells, classes or ()) if name in labels else read_numbers(cells, mark)
+        return checked(cells, parsed)
+
+    values = {name: read(name, cells) for name, cells in table.values.items()}
     held_out = None
     if table.held_out is not None:
         held_out = np.abs(checked(table.held_out, read_numbers(table.held_out, mark)).to_numpy()) > 0
-    groups = None if table.group is None else _numbers_or_text(table.group, mark)
+    groups = table.group
+    if groups is not None:
+        groups = as_ids(groups) if request.lenient else _numbers_or_text(groups, mark)
     if not table.wide:
         entities = None if table.entity is None else read_entities(table.entity)
         return _Observations(times, entities, values, held_out, groups)
@@ -148,7 +155,7 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
         if rows is not None and len(repeats):
             raise _repeated_time(table, observations, *rows[repeats[0] : repeats[0] + 2].tolist())
 
-    inputs = _side_by_side([values[name] for name in data.inputs], n)
+    inputs = _side_by_side([values[name] for name in data.columns], n)
     target = _side_by_side([values[data.target]], n)[:, 0] if data.target in values else np.full(n, np.nan)
     if rows is not None:
         times = pl.Series(times.name, ticks.take(rows)).cast(times.dtype)
@@ -197,7 +204,7 @@ def _require_values(table: Table, observations: _Observations, request: Request)
     if not len(table):
         raise EsnfedError(f"{table.origin} has no rows of data. Check the export.")
     for name, column in observations.values.items():
-        is_input = name in data.inputs or not data.inputs
+        is_input = name in data.columns or not data.columns
         needed = is_input or (name == data.target and request.need_target)
         if needed and not request.keep_unfilled and column.null_count() == len(column):
             own = name if table.wide else table.values[name].name

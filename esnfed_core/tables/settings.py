@@ -1,10 +1,26 @@
 """Which columns a job uses, and how a site's own file spells them."""
 
-from typing import Literal, Self
+import unicodedata
+from collections import Counter
+from operator import not_
+from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
-from esnfed_core.settings import Settings
+from esnfed_core.settings import Settings, nearest_advice
+
+MAX_COLUMNS = 1_000  # inputs and categories
+MAX_LEVELS = 2_000  # of all categories together
+MAX_CODES = 100  # for "no value", in one column
+MAX_NAME_LENGTH = 500
+
+Period: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
+Level: TypeAlias = int | float | str
+
+
+def fold(name: str) -> str:
+    """A name without its case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 class Hints(Settings):
@@ -22,24 +38,76 @@ class DataSettings(Hints):
     time: str | None = None
     entity: str | None = None
     inputs: tuple[str, ...] = ()
+    # Unset keys are not dumped, because a model is known by a hash of its settings.
+    categories: dict[str, tuple[Level, ...]] = Field(default={}, exclude_if=not_)  # column -> its levels
+    missing: dict[str, tuple[Level, ...]] = Field(default={}, exclude_if=not_)  # column -> codes for no value
+    period: Period | None = Field(default=None, exclude_if=not_)
     target: str
     held_out: str | None = None  # a column that is true or non-zero on the rows to hold out
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What a model is told, in the order of `Panel.inputs`: the numbers, and then the categories."""
+        return (*self.inputs, *self.categories)
 
     @property
     def names(self) -> tuple[str, ...]:
         """Every column that the job uses, once each."""
-        names = (self.entity, self.time, *self.inputs, self.target, self.held_out)
+        names = (self.entity, self.time, *self.columns, self.target, self.held_out)
         return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    @field_validator("categories", "missing", mode="before")
+    @classmethod
+    def _take_lists_by_column(cls, table: Any) -> Any:
+        if not isinstance(table, dict) or not all(isinstance(each, list | tuple) for each in table.values()):
+            raise ValueError('give each column a list, as in { sector = ["energy", "retail"], age = [-1] }.')
+        return {
+            name: [str(value).lower() if isinstance(value, bool) else value for value in values]
+            for name, values in table.items()
+        }
+
+    @model_validator(mode="after")
+    def _keep_within_limits(self) -> Self:
+        for count, most, things in (
+            (len(self.columns), MAX_COLUMNS, "inputs and categories"),
+            (sum(map(len, self.categories.values())), MAX_LEVELS, "levels of categories"),
+            (max(map(len, self.missing.values()), default=0), MAX_CODES, "missing codes for one column"),
+            (max(map(len, self.names)), MAX_NAME_LENGTH, "characters in a column's name"),
+        ):
+            if count > most:
+                raise ValueError(f"{count:,} {things} are over the limit of {most:,}. Use fewer.")
+        return self
 
     @model_validator(mode="after")
     def _give_each_column_one_role(self) -> Self:
         target = () if self.target in self.inputs else (self.target,)
         seen: set[str] = set()
-        for name in (self.entity, self.time, *self.inputs, *target, self.held_out):
+        for name in (self.entity, self.time, *self.columns, *target, self.held_out):
             if name in seen:
                 raise ValueError(f"column {name!r} is named twice. Only the target may also be an input.")
             if name is not None:
                 seen.add(name)
+        valued = list(dict.fromkeys((*self.columns, self.target)))
+        for name in self.missing.keys() - valued:
+            advice = nearest_advice(name, valued[:20])
+            raise ValueError(f"missing names {name!r}, which is no input, category or target. {advice}")
+        return self
+
+    @model_validator(mode="after")
+    def _keep_levels_apart(self) -> Self:
+        for name, levels in self.categories.items():
+            spellings = Counter(fold(str(level)) for level in (*levels, *self.missing.get(name, ())))
+            if not levels or "" in map(fold, map(str, levels)):
+                raise ValueError(f"category {name!r} needs levels, and none may be blank. List its values.")
+            level, count = spellings.most_common(1)[0]
+            if count > 1:
+                raise ValueError(
+                    f"category {name!r} has {level!r} twice among its levels and missing codes, "
+                    "which match whatever their case. Keep one."
+                )
         return self
 
 

@@ -10,8 +10,8 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.delimited import read_delimited
+from esnfed_core.tables.dialect import decode, find_dialect
 from esnfed_core.tables.headers import Request
-from esnfed_core.tables.layout import decode, find_layout
 from esnfed_core.tables.table import Table
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def read_header(path: Path, sheet: str | None = None) -> list[str]:
             return workbook.read_header(path, sheet)
         if kind == "parquet":
             return pl.scan_parquet(path.absolute(), glob=False).collect_schema().names()
-        return find_layout(decode(path.read_bytes()), (), path).header
+        return find_dialect(decode(path.read_bytes()), (), path).header
 
 
 @contextmanager

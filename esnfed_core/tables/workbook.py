@@ -33,7 +33,7 @@ def read_workbook(path: Path, request: Request) -> Table:
         if position == positions.time and cells.str.contains(r"^\d{4}-.* (\d\d:){2}\d\d").any():
             timed = cells.str.contains(r":\d\d") & ~cells.str.ends_with(" 00:00:00")
             return cells if timed.any() else cells.str.strip_suffix(" 00:00:00")
-        if position in positions.values.values():
+        if position in positions.values.values() and position not in positions.texts:
             numeric = truths.to_series(position).is_not_null()
             return _respell(cells, numbers.to_series(position), numeric, request.hints.decimal or ".")
         return cells

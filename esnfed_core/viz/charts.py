@@ -26,7 +26,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Chart:
+class Plot:
     title: str
     traces: list[Trace]
     axes: tuple[str, str] | None  # None hides them

@@ -12,7 +12,7 @@ from esnfed_core.metrics import rmse
 from esnfed_core.networks import DeepEchoStateNetwork, EchoStateNetwork
 from esnfed_core.networks.base import Network
 from esnfed_core.reservoir.spectrum import square
-from esnfed_core.viz.charts import Chart, Trace
+from esnfed_core.viz.charts import Plot, Trace
 
 # Layouts and full spectra take time and memory that grow faster than the nodes.
 MAX_PLOTTED_NODES = 5000
@@ -38,9 +38,7 @@ def plot_reservoir(
         Trace(strokes[:, 0], strokes[:, 1], "guide"),
         Trace(places[:, 0], places[:, 1], "points", "links", degrees),
     ]
-    return Chart(title or f"{len(graph)} nodes, {links.nnz} links", traces, None, is_square=True).draw(
-        backend
-    )
+    return Plot(title or f"{len(graph)} nodes, {links.nnz} links", traces, None, is_square=True).draw(backend)
 
 
 def plot_spectrum(obj: Any, *, backend: str = "plotly", title: str | None = None) -> Any:
@@ -52,7 +50,7 @@ def plot_spectrum(obj: Any, *, backend: str = "plotly", title: str | None = None
         Trace(values.real, values.imag, "points", "eigenvalues"),
     ]
     title = title or f"Spectral radius {np.abs(values).max():.3g}"
-    return Chart(title, traces, ("real part", "imaginary part"), is_square=True).draw(backend)
+    return Plot(title, traces, ("real part", "imaginary part"), is_square=True).draw(backend)
 
 
 def plot_states(
@@ -72,7 +70,7 @@ def plot_states(
         : checks.whole("n_neurons", n_neurons, 1)
     ]
     traces = [Trace(np.arange(len(states)), states[:, node], name=f"node {node}") for node in np.sort(nodes)]
-    return Chart(title or "Reservoir states", traces, ("step", "state")).draw(backend)
+    return Plot(title or "Reservoir states", traces, ("step", "state")).draw(backend)
 
 
 def plot_forecast(
@@ -96,7 +94,7 @@ def plot_forecast(
                 Trace(steps, values[steps], name=name if truth.shape[1] == 1 else f"{name} {column}")
             )
     title = title or f"RMSE {rmse(truth[washout:], predicted[washout:]):.3g}"
-    return Chart(title, traces, ("step", "value")).draw(backend)
+    return Plot(title, traces, ("step", "value")).draw(backend)
 
 
 def _links(obj: Any) -> Any:

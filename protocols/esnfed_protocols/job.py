@@ -52,7 +52,7 @@ class Job(SettingsFile):
         data, kind = self.data, self.task.kind
         if kind == "classify" and data.entity is None:
             raise ValueError("classify gives one label per entity. Set data.entity to the column of ids.")
-        if kind != "forecast" and not data.inputs:
+        if kind != "forecast" and not data.columns:
             raise ValueError(f"data.inputs is missing. List the columns to {kind} from.")
         if kind != "forecast" and data.target in data.inputs:
             raise ValueError(
@@ -97,7 +97,8 @@ class Job(SettingsFile):
     @property
     def subject(self) -> dict[str, Any]:
         """What is learned from which columns. Sums can be added only if it is the same."""
-        data = self.data.model_dump(mode="json", include={"time", "entity", "inputs", "target"})
+        keys = {"time", "entity", "inputs", "categories", "missing", "period", "target"}
+        data = self.data.model_dump(mode="json", include=keys)
         return {"data": data, "task": self.task.model_dump(mode="json", exclude={"coverage"})}
 
     @property

@@ -46,6 +46,11 @@ def _by_time(panel: Panel, job: Job, n_sites: int) -> Integers:
 
 def _by_column(panel: Panel, values: pl.Series, n_sites: int | None) -> Integers:
     """One site for each value or, given a number of sites, for each band of values."""
+    if values.dtype == pl.String:
+        # A private job reads the column as text, but bands of numbers go by their size.
+        values = values.replace("", None)
+        numbers = values.cast(pl.Float64, strict=False)
+        values = numbers if numbers.count() == values.count() else values
     if values.has_nulls():
         raise EsnfedError("The column to partition by has empty cells. Fill them, or choose another.")
     values = values if panel.entities is None else _last_of_entity(panel, values)

@@ -1,14 +1,14 @@
 """How a text file is laid out: its separator, its header, and the line that holds each row."""
 
+import codecs
 import csv
 import io
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.headers import HEAD_ROWS, find_header
@@ -16,18 +16,25 @@ from esnfed_core.tables.headers import HEAD_ROWS, find_header
 HEAD_BYTES = 1 << 18
 # Semicolons come first so that, in a file of one column, 1,5 is one cell.
 _SEPARATORS = ";,\t|"
-# In order of preference. Each maps different bytes to different text, so none can merge two ids.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+# Windows-1252 gives five bytes no meaning. They keep their number, so that no two ids can merge.
+_WINDOWS = [bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)]
+
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    return "".join(_WINDOWS[byte] for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("esnfed-windows", _as_windows)
 
 
 def decode(content: bytes) -> str:
-    from charset_normalizer import from_bytes
+    """Unicode, in which a stray byte is Windows-1252. So no record changes how another is read."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig"
+    text = content.decode(encoding, "esnfed-windows")
+    return text if "\n" in text else text.replace("\r", "\n")
 
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
-    return str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=""))
 
-
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     separator: str
     header: list[str]
     lines_before_data: int
@@ -51,25 +58,24 @@ class Layout(NamedTuple):
         ends = chain([start], (line for line, _ in _records(text, self.separator) if line > start))
         return next(islice(ends, row, None), start + row) + 1
 
-    def requote(self, text: str, path: Path) -> str:
-        """The same records in the strict form that polars needs: no inch marks, no space before a quote."""
-        start, lines, tidy = self.lines_before_data, io.StringIO(text, newline=""), io.StringIO()
-        reader = csv.reader(
-            islice(lines, start, None), delimiter=self.separator, skipinitialspace=True, strict=True
-        )
-        writer, line = csv.writer(tidy, delimiter=self.separator), start
-        try:
-            for record in reader:
-                writer.writerow(record)
-                line = start + reader.line_num
-        except csv.Error:
-            raise EsnfedError(
-                f"{path}, line {line + 1} has a stray quote mark. Close it where its cell ends, or remove it."
-            ) from None
-        return "\n" * start + tidy.getvalue()
+    def mend_quotes(self, text: str, path: Path) -> str:
+        """Polars takes neither an inch mark in a bare cell, nor spaces around a quoted one."""
+        *head, body = text.split("\n", self.lines_before_data)
+        ends = rf"{self.separator}\r\n"
+
+        def mended(cell: re.Match[str]) -> str:
+            if not cell["quoted"] and cell[0].lstrip().startswith('"'):
+                line = len(head) + body.count("\n", 0, cell.start()) + 1
+                raise EsnfedError(
+                    f"{path}, line {line} has a stray quote mark. Close it where its cell ends, or remove it."
+                )
+            return cell["quoted"] or '"' + cell[0].replace('"', '""') + '"'
+
+        quoted, bare = rf' *+(?P<quoted>(?:"[^"]*+")++) *+(?![^{ends}])', rf'[^"{ends}]*+"[^{ends}]*'
+        return "\n" * len(head) + re.sub(rf"(?<![^{ends}])(?:{quoted}|{bare})", mended, body)
 
 
-def find_layout(text: str, wanted: Sequence[str], path: Path, first_only: bool = False) -> Layout:
+def find_dialect(text: str, wanted: Sequence[str], path: Path, first_only: bool = False) -> Dialect:
     # A wide file's header alone can be longer than the usual head.
     head = text[: max(HEAD_BYTES, text.find("\n", HEAD_BYTES) + 1)]
     marks = [mark for mark in _SEPARATORS if mark in head or mark == ";"]
@@ -83,7 +89,7 @@ def find_layout(text: str, wanted: Sequence[str], path: Path, first_only: bool =
         )
     start = found.rows_before_data
     sample = [row for _, row in rows[start:]]
-    return Layout(separator, found.names, rows[start - 1][0] if start else 0, sample)
+    return Dialect(separator, found.names, rows[start - 1][0] if start else 0, sample)
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
