@@ -1,5 +1,6 @@
 """Benchmark series, public data sets, and helpers that turn a series into a task."""
 
+from esnfed_core.datasets.counterparties import SECTORS, make_counterparties
 from esnfed_core.datasets.downloads import load_fred, load_fred_matrix, load_har
 from esnfed_core.datasets.embedded import (
     japanese_vowels_frame,
@@ -19,6 +20,7 @@ from esnfed_core.datasets.tasks import (
 )
 
 __all__ = [
+    "SECTORS",
     "SequenceDataset",
     "from_array",
     "group_clients",
@@ -32,6 +34,7 @@ __all__ = [
     "load_ted_spread",
     "lorenz",
     "mackey_glass",
+    "make_counterparties",
     "narma10",
     "partition_iid",
     "rossler",
