@@ -86,6 +86,7 @@ def measure_stock(trial: Trial, folder: Path) -> tuple[float, float]:
 def train(trial: Trial, folder: Path, **tables: dict[str, object]) -> tuple[float, dict]:
     """Seconds from the command to the model file, and run.json."""
     job = write_job(folder / "job.toml", Job.of(JOB | tables))
+    trial.approve(Job.load(job))
     time.sleep(SETTLING_SECONDS)
     began = time.perf_counter()
     subprocess.run(

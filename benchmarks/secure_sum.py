@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
 from esnfed_client.guards.sketch import sketch_records
 from esnfed_client.site import Site
@@ -66,15 +67,17 @@ def features(nodes: int) -> Features:
 
 
 @contextmanager
-def local_sites(n_sites: int, policy: Policy) -> Iterator[tuple[list[Site], Path]]:
+def local_sites(n_sites: int, policy: Policy, job: Job) -> Iterator[tuple[list[Site], Path]]:
     with tempfile.TemporaryDirectory() as name:
         identities = make_identities(f"site{number}" for number in range(n_sites))
         sites = [Site(one, table(seed), policy, Path(name, one.name)) for seed, one in enumerate(identities)]
+        for site in sites:
+            Approvals(site.folder).grant(job)
         yield sites, Path(name)
 
 
 def sum_seconds(n_sites: int, nodes: int, query: Any, masked: bool, repeats: int) -> list[float]:
-    with local_sites(n_sites, Policy(allow_unmasked=True)) as (sites, _):
+    with local_sites(n_sites, Policy(allow_unmasked=True), make_job(nodes, masked)) as (sites, _):
         transport, roster = local_transport(sites), sites[0].identity.roster
         with Federation(make_job(nodes, masked), transport, roster, run_id="benchmark") as federation:
             return [timed(federation.sum, query)[0] for _ in range(repeats)]
@@ -194,7 +197,7 @@ def disk_sync_seconds() -> float:
 
 def at_scale() -> None:
     job = make_job(200, masked=False)
-    with local_sites(1000, Policy.permitting(job, 1000)) as (sites, folder):
+    with local_sites(1000, Policy.permitting(job, 1000), job) as (sites, folder):
         seconds, _ = timed(train, job, local_transport(sites), sites[0].identity.roster, folder)
     print(f"| Training at 1,000 unmasked sites of 1,000 rows, 200 nodes | {seconds:.1f} s |")
     job = Job.of({"data": {"inputs": list("abcd"), "target": "y"}, "task": {"kind": "regress"}})

@@ -47,7 +47,8 @@ class SettingsFile(Settings):
     @model_validator(mode="before")
     @classmethod
     def _refuse_newer_formats(cls, table: Any) -> Any:
-        if isinstance(table, Mapping) and table.get("version", 1) != 1:
+        known = range(1, cls.model_fields["version"].default + 1)
+        if isinstance(table, Mapping) and table.get("version", 1) not in known:
             raise ValueError(f"this is in format {table['version']!r}. Upgrade esnfed-flower to read it.")
         return table
 

@@ -14,6 +14,8 @@ _WORDS = {
     "uploaded": "sent masked",
     "unmasked": "released shares",
     "refused": "refused",
+    "approved": "approved",
+    "withdrawn": "withdrawn",
 }
 
 

@@ -30,13 +30,23 @@ def budget(
         raise EsnfedError(f"{folder} refuses private jobs: {refusal}.") from None
     if charges:
         rows = (
-            [each.run, f"{each.time:%Y-%m-%d %H:%M}Z", f"{each.epsilon:g}", f"{each.delta:g}"]
+            [
+                each.run,
+                f"{each.time:%Y-%m-%d %H:%M}Z",
+                f"{each.epsilon:g}",
+                f"{each.delta:g}",
+                each.unit or "the job's",
+            ]
             for each in charges
         )
-        print_table(["Run", "Charged", "ε", "δ"], rows)
+        print_table(["Run", "Charged", "ε", "δ", "Unit"], rows)
     spent, room = ledger.epsilons(charges)
     typer.echo(f"Spent: ε = {spent:.3g} of {rules.total_epsilon:g}, at δ = {rules.total_delta:g}.")
     typer.echo(f"Left: enough for one run of ε = {room:.3g}, or several smaller ones.")
+    if rules.unit and (others := sum(each.unit != rules.unit for each in charges)):
+        typer.echo(
+            f"{others} of these runs may not have protected {rules.unit} together, as the policy now does."
+        )
 
 
 def register(app: typer.Typer) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 HubFolder = Annotated[Path, typer.Argument(metavar="HUB", help="The hub's folder.")]
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
+OwnPolicy = Annotated[Path | None, typer.Option(help="By default policy.toml in the folder.")]
 JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log one JSON object per line.")]
 HOST = typer.Option(help="The name or IP address that sites dial.")
 PORT = typer.Option(help="The port of Flower's Fleet API.")
 STREAM_PORT = typer.Option(help="The port of the stream that carries the rounds.")
 LISTEN = typer.Option(help="The address to bind. By default all of them, unless the host is loopback.")
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning)
+
 
 hub_app = typer.Typer(help="Set up and run the coordinator.", no_args_is_help=True)
 site_app = typer.Typer(help="Set up and run one institution's node.", no_args_is_help=True)
@@ -121,11 +127,32 @@ def hub_renew(
 def site_init(
     folder: SiteFolder,
     name: Annotated[str | None, typer.Option(help="The site's name. By default the folder's.")] = None,
+    entity: Annotated[str | None, _column("The column of ids. Privacy protects each id's rows.")] = None,
+    series: Annotated[str | None, _column("For a single series, its column of times.")] = None,
+    customer: Annotated[str | None, _column("Protect all entities of one customer together.")] = None,
 ) -> None:
     """Make this site's private keys, its public card and a safe policy."""
+    from esnfed_client.guards.policy import Policy
     from esnfed_deploy.provision import create_site
 
-    create_site(folder, name or folder.resolve().name)
+    if entity is not None and series is not None:
+        raise EsnfedError("A table has entities or is a single series. Give --entity or --series, not both.")
+    if customer is not None and entity is None:
+        raise EsnfedError("--customer groups entities. Add --entity, with the column of account ids.")
+    unit = {"require_entity": entity, "require_time": series, "customer": customer}
+    if blank := [column for column in unit.values() if column is not None and not column.strip()]:
+        raise EsnfedError(f"{blank[0]!r} is no column's name. Give it as the table's header spells it.")
+    policy_file, given = _site(folder).policy_file, {key: column for key, column in unit.items() if column}
+    prepared = Policy.load(policy_file) if policy_file.exists() else Policy()
+    policy = Policy.parse(dict(prepared) | given, "The policy")
+    create_site(folder, name or folder.resolve().name, policy if given else None)
+    if policy.unit is None:
+        print(
+            "This site will answer only jobs that you approve. For private jobs, name its unit of privacy: "
+            f"set require_entity, or require_time for a single series, in {folder / 'policy.toml'}."
+        )
+    else:
+        print(f"This site will answer private jobs that protect {policy.unit}, and jobs that you approve.")
     print(f"Send {folder / 'card.toml'} to the hub's operator. Everything else in {folder} stays here.")
 
 
@@ -148,7 +175,7 @@ def site_join(
 def site_start(
     folder: SiteFolder,
     data: Annotated[Path, typer.Argument(help="This site's table. It is read afresh for each run.")],
-    policy: Annotated[Path | None, typer.Option(help="By default policy.toml in the folder.")] = None,
+    policy: OwnPolicy = None,
     json_logs: JsonLogs = False,
 ) -> None:
     """Run this site's node in the foreground. It only dials out."""
@@ -161,7 +188,7 @@ def site_start(
 @site_app.command("status")
 def site_status(folder: SiteFolder) -> None:
     """Show the pinned roster's fingerprint. Fails unless the site is connected to the hub."""
-    from esnfed_deploy.pulse import is_connected
+    from esnfed_deploy.heartbeat import is_connected
 
     kit = _site(folder)
     print(f"Fingerprint: {kit.consortium().fingerprint}")
@@ -201,20 +228,23 @@ def stop(
 def provision(
     folder: Annotated[Path, typer.Argument(help="Receives hub/ and sites/NAME/.")],
     names: Annotated[list[str], typer.Argument(help="The sites' names.")],
-    job: Annotated[Path | None, typer.Option(help="Write policies that permit this job.")] = None,
+    job: Annotated[Path | None, typer.Option(help="Have every site permit and approve this job.")] = None,
     host: Annotated[str, HOST] = "127.0.0.1",
     port: Annotated[int, PORT] = 9092,
     stream_port: Annotated[int, STREAM_PORT] = 9093,
 ) -> None:
     """Make every party's keys at once, for a trial in which one person owns them all."""
     from esnfed_client.guards.policy import Policy
-    from esnfed_deploy.provision import create_trial
+    from esnfed_deploy.provision import approve_everywhere, create_trial
     from esnfed_protocols.job import Job
     from esnfed_protocols.roster import refuse_repeated_names
 
     refuse_repeated_names(names)
-    policy = Policy.permitting(Job.load(job), len(names)) if job else Policy()
-    create_trial(folder, dict.fromkeys(names, policy), host, port, stream_port)
+    settings = Job.load(job) if job else None
+    policy = Policy.permitting(settings, len(names)) if settings else Policy()
+    _, sites = create_trial(folder, dict.fromkeys(names, policy), host, port, stream_port)
+    if settings:
+        approve_everywhere(sites.values(), settings)
     print(f"Made {folder / 'hub'}, and a folder for each site in {folder / 'sites'}.")
 
 

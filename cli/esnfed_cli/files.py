@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from esnfed_cli.models import DataPath, PolicyPath, file_settings
-from esnfed_cli.output import print_table
+from esnfed_cli.models import DataPath, PolicyPath
+from esnfed_cli.output import approval_line, print_table
 from esnfed_core.errors import EsnfedError
 
 _COUNTS = {
@@ -26,18 +26,22 @@ def check(
     policy: PolicyPath = None,
 ) -> None:
     """Show what a site would read from a file, and what would leave the site."""
+    from esnfed_client.guards.policy import Policy
     from esnfed_core.tables import read_panel
     from esnfed_core.tables.summary import summarise
     from esnfed_protocols.job import Job
     from esnfed_server.disclosure import what_leaves
 
-    settings, file = Job.load(job), file_settings(policy)
+    settings, rules = Job.load(job), Policy.load(policy) if policy else None
+    file = rules.file if rules else None
     classes = settings.task.labels
     if settings.privacy.epsilon is not None:
         # A private run needs more hints. It also passes over bad cells, which only this command can show.
-        read_panel(data, settings.data, classes=classes, file=file, lenient=True)
+        customer = rules.customer if rules else None
+        read_panel(data, settings.data, classes=classes, file=file, lenient=True, group=customer)
     summary = summarise(read_panel(data, settings.data, classes=classes, file=file), settings.data, classes)
     summary["leaves_the_site"] = what_leaves(settings)
+    summary["needs_approval"] = approval_line(settings, [rules] if rules else [])
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:
@@ -86,6 +90,8 @@ def _print_summary(summary: dict[str, Any], is_panel: bool) -> None:
     typer.echo("What would leave the site:")
     for line in summary["leaves_the_site"]:
         typer.echo(f"- {line}")
+    if summary["needs_approval"]:
+        typer.echo(summary["needs_approval"])
 
 
 def register(app: typer.Typer) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from esnfed_cli import audit, budget, deployment, files, models, simulation
+from esnfed_cli import approvals, audit, budget, deployment, files, models, simulation
 from esnfed_core.errors import EsnfedError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (simulation, files, models, deployment, audit, budget):
+for commands in (simulation, files, models, deployment, approvals, audit, budget):
     commands.register(app)
 
 

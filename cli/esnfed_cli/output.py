@@ -4,9 +4,13 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from esnfed_client.guards.policy import Policy
+    from esnfed_protocols.job import Job
 
 
 def progress_printer() -> Callable[[str], None]:
@@ -63,6 +67,16 @@ def print_record(record: Mapping[str, Any]) -> None:
         typer.echo(f"Training stopped after {record['rounds']} rounds without converging.")
     for note in record.get("notes", ()):
         typer.echo(note)
+
+
+def approval_line(job: "Job", policies: Sequence["Policy"]) -> str | None:
+    """Says so if sites with these policies, or else with default ones, would need to approve the job."""
+    from esnfed_client.guards.policy import Policy
+
+    for policy in policies or [Policy.default_for(job)]:
+        if needed := policy.approval_needed(job):
+            return f"Real sites would need to approve this job (`esnfed site approve`): {needed.because}."
+    return None
 
 
 def _cell(value: Any) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from esnfed_cli.output import measures_of, print_record, print_table, progress_printer
+from esnfed_cli.output import approval_line, measures_of, print_record, print_table, progress_printer
 
 if TYPE_CHECKING:
     from esnfed_simulations import Run
@@ -34,12 +34,15 @@ def simulate(
     """Run a job with simulated sites."""
     import esnfed_simulations
     from esnfed_client.guards.policy import Policy
+    from esnfed_protocols.job import Job
 
     rules = [Policy.load(path) for path in policy or ()]
     run = esnfed_simulations.simulate(
         job, data, out, sites, engine, partition=partition, policy=rules, progress=progress_printer()
     )
     _print_run(run, out)
+    if line := approval_line(Job.load(job), rules):
+        typer.echo(line)
 
 
 def _print_run(run: "Run", out: Path) -> None:

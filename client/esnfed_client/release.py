@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.guard import RepeatGuard
 from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
@@ -21,6 +22,7 @@ from esnfed_core.tables import Source
 from esnfed_core.wire import WireArray
 from esnfed_protocols import codec
 from esnfed_protocols.answer import count_values, flatten
+from esnfed_protocols.digest import SHOWN_DIGITS, job_digest
 from esnfed_protocols.job import Job
 from esnfed_protocols.messages import Open
 from esnfed_protocols.privacy.mechanism import sharers, site_deviation, with_noise
@@ -31,59 +33,61 @@ from esnfed_protocols.roster import Identity
 logger = logging.getLogger(__name__)
 
 
-class Progress(BaseModel):
-    """What the outlet must remember between two messages."""
+class ReleaseState(BaseModel):
+    """What a guarded workspace must remember between two messages."""
 
     data_tag: bytes = b""
     answers: int = 0
     memory: dict[str, WireArray] = {}
 
 
-class Outlet:
+class GuardedWorkspace:
     def __init__(self, opening: Open, identity: Identity, data: Source, policy: Policy, folder: Path) -> None:
         self._opening = opening
         self._identity = identity
         self._data = data
         self._policy = policy
         self._folder = folder
-        self._ledger = Ledger(folder, policy.total_epsilon, policy.total_delta)
 
-    def open(self, progress: Progress) -> bytes:
+    def open(self, state: ReleaseState) -> bytes:
         """Check the job, the budget and the data. Returns the data's tag."""
+        self._check_approval()
         if self._private:
             self._ledger.check_room(self._opening.run, self._opening.job, self.job.privacy)
-        progress.data_tag = progress.data_tag or self._data_tag
+        state.data_tag = state.data_tag or self._data_tag
         return self._data_tag
 
-    def release(self, query: Query, progress: Progress, *, n_masking: int) -> Floats:
+    def release(self, query: Query, state: ReleaseState, *, n_masking: int) -> Floats:
         """Every value that leaves the site comes from here. The run masks it, and the site audits it."""
+        self._check_approval()
         workspace = self._workspace
-        if self._data_tag != progress.data_tag:
+        if self._data_tag != state.data_tag:
             raise Refusal("its data changed during the run. Start the run again")
         if isinstance(query, NoisyQuery) != self._private:
             raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
         self._policy.check_query(query, self._rows_to_count)
         shapes = query.shapes(self.job)
         count_values(query, shapes, masked=n_masking > 0)
-        if progress.answers >= self._policy.max_answers:
+        if state.answers >= self._policy.max_answers:
             raise Refusal(f"this run has had its policy's max_answers of {self._policy.max_answers:,}")
-        progress.answers += 1
+        state.answers += 1
         if isinstance(query, NoisyQuery):
             deviation = self._charge(query, n_masking)
             return with_noise(flatten(workspace.answer(query), shapes), deviation)
-        workspace.memory = progress.memory
+        workspace.memory = state.memory
         values = flatten(workspace.answer(query), shapes)
-        progress.memory = workspace.memory
+        state.memory = workspace.memory
         if self.guard:
             self.guard.admit_records()
         return values
 
-    def receive(self, files: Mapping[str, bytes], progress: Progress) -> None:
+    def receive(self, files: Mapping[str, bytes], state: ReleaseState) -> None:
+        self._check_approval()
         # The site runs these models over its data, for its own report.
         for name in files.keys() & {MODEL_FILE, VALIDATED_FILE}:
             members = Model.from_bytes(files[name]).members
             self._policy.check_work([member.reservoir for member in members], self._rows_to_count)
-        self._workspace.memory = progress.memory
+        self._workspace.memory = state.memory
         try:
             self._workspace.receive(files)
         except Exception as error:
@@ -111,6 +115,31 @@ class Outlet:
             return None
         sketch = sketch_records(self._workspace.panel, self.job, policy.file.columns, self._data)
         return RepeatGuard(self._folder, policy, sketch)
+
+    @cached_property
+    def digest(self) -> str:
+        return job_digest(self.job)
+
+    @cached_property
+    def terms(self) -> str:
+        """Why the site answers this job, for its audit log."""
+        if self._policy.approval_needed(self.job):
+            return f"approved as {self.digest[:SHOWN_DIGITS]}"
+        return f"private for {self._policy.unit}"
+
+    def _check_approval(self) -> None:
+        """Before the table is opened, and again for each answer, so that a withdrawal stops a run."""
+        needed = self._policy.approval_needed(self.job)
+        if needed and self.digest not in Approvals(self._folder):
+            raise Refusal(
+                f"job {self.digest[:SHOWN_DIGITS]} needs its approval, because {needed.because}. "
+                f"Either its operator runs `esnfed site approve SITE JOB`, or {needed.unless}"
+            )
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        policy = self._policy
+        return Ledger(self._folder, policy.total_epsilon, policy.total_delta, policy.unit_of(self.job))
 
     def _charge(self, query: NoisyQuery, n_masking: int) -> float:
         """Pay for the answer. Returns the deviation of the noise that this site must add to it."""
@@ -146,6 +175,7 @@ class Outlet:
             cache_bytes=policy.cache_megabytes << 20,
             site=self._identity.name,
             min_new_records=policy.min_new_records,
+            customer=policy.customer if policy.unit_of(self.job) else None,
         )
 
     @cached_property

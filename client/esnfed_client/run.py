@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from esnfed_client.guards.approvals import summary_of
 from esnfed_client.guards.policy import Policy
-from esnfed_client.release import Outlet, Progress
+from esnfed_client.release import GuardedWorkspace, ReleaseState
 from esnfed_core.errors import Refusal
 from esnfed_core.tables import Source
 from esnfed_core.wire import Blob
@@ -27,7 +28,7 @@ class RunState(BaseModel):
     opening: m.Open
     step: int = 0
     used_at: float = Field(default_factory=time.time)
-    progress: Progress = Field(default_factory=Progress)
+    released: ReleaseState = Field(default_factory=ReleaseState)
     secrets: Secrets = Field(default_factory=Secrets)
     last_request: bytes = b""
     last_reply: Blob = b""
@@ -42,14 +43,14 @@ class Served:
     cohort: tuple[str, ...] = ()
 
 
-class Run:
+class SiteRun:
     def __init__(
         self, state: RunState, identity: Identity, data: Source, policy: Policy, folder: Path
     ) -> None:
         self.state = state
         self._identity = identity
         self._min_cohort = policy.min_cohort
-        self._outlet = Outlet(state.opening, identity, data, policy, folder)
+        self._workspace = GuardedWorkspace(state.opening, identity, data, policy, folder)
         self._context = m.run_context(state.opening)
 
     def serve(self, request: m.AnyRequest) -> Served:
@@ -70,34 +71,34 @@ class Run:
             case m.Unmask():
                 return self._unmask(request)
             case m.Deliver():
-                self._outlet.receive(request.files, self.state.progress)
+                self._workspace.receive(request.files, self.state.released)
                 return Served(m.Done(), f"received {', '.join(request.files)}")
             case m.Close():
                 return Served(m.Done(), "closed")
 
     def _open(self) -> Served:
-        name, job = self._identity.name, self._outlet.job
-        tag = self._outlet.open(self.state.progress)
+        name, job = self._identity.name, self._workspace.job
+        tag = self._workspace.open(self.state.released)
         opened = m.Opened(
             site=name,
             data_tag=tag,
             signature=self._identity.sign(m.opening_statement(self._context, name, tag)),
             advert=self._advertise() if job.privacy.secure_aggregation else None,
         )
-        return Served(opened, f"{job.strategy.name} on {', '.join(job.data.names)}")
+        return Served(opened, f"{summary_of(job)}, {self._workspace.terms}")
 
     def _ask(self, request: m.Ask) -> Served:
         query = decode_query(request.query)
         # Opening the run has checked that the policy agrees to a job without masks.
-        if query.summed and self._outlet.job.privacy.secure_aggregation:
+        if query.summed and self._workspace.job.privacy.secure_aggregation:
             raise Refusal(f"this job uses secure aggregation, so it answers {query.kind} only under masks")
-        values = self._outlet.release(query, self.state.progress, n_masking=0)
+        values = self._workspace.release(query, self.state.released, n_masking=0)
         return Served(m.Answered(values=values), _described(query), (self._identity.name,))
 
     def _upload(self, request: m.Upload) -> Served:
         query = decode_query(request.query)
         masks = self._member.upload_masks(request.sealed, codec.digest(request.query))
-        values = self._outlet.release(query, self.state.progress, n_masking=len(request.sealed))
+        values = self._workspace.release(query, self.state.released, n_masking=len(request.sealed))
         masked = ring_for(query.raw_units).mask(values, masks)
         uploaded = m.Uploaded(masked=masked, next_advert=self._advertise())
         return Served(uploaded, _described(query), tuple(sorted(request.sealed)))
@@ -105,14 +106,14 @@ class Run:
     def _confirm(self, request: m.Confirm) -> Served:
         signature = self._member.confirm(request.survivors)
         survivors = tuple(sorted(set(request.survivors)))
-        if guard := self._outlet.guard:
+        if guard := self._workspace.guard:
             guard.check_cohort(survivors)
         return Served(m.Confirmed(signature=signature), cohort=survivors)
 
     def _unmask(self, request: m.Unmask) -> Served:
         survivors, shares = self._member.unmask(request.signatures)
         next_sealed = self._member.share(request.next_adverts)
-        if guard := self._outlet.guard:
+        if guard := self._workspace.guard:
             guard.admit_cohort(survivors)
         return Served(m.Unmasked(shares=shares, next_sealed=next_sealed), cohort=survivors)
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
-from esnfed_client.run import Run, RunState, Served
+from esnfed_client.run import RunState, Served, SiteRun
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.files import write_atomically
 from esnfed_core.tables import Source
@@ -32,7 +32,7 @@ _SNAPSHOT = TypeAdapter(_Snapshot)
 
 
 class Site:
-    """`folder` holds the audit log, the release history, the privacy ledger and runs/<run>/.
+    """`folder` holds the audit log, the approvals, the privacy ledger and runs/<run>/.
 
     Only a site whose folder is temporary passes `durable=False`: its replies do not wait for the disk.
     """
@@ -46,7 +46,7 @@ class Site:
         self.folder = folder
         self._data = data
         self._audit = AuditLog(folder / AUDIT_FILE, durable=durable)
-        self._runs: dict[str, tuple[Run, threading.Lock]] = {}
+        self._runs: dict[str, tuple[SiteRun, threading.Lock]] = {}
         self._runs_lock = threading.Lock()
 
     def handle(self, request: bytes, *, repeatable: bool = True) -> bytes:
@@ -107,7 +107,7 @@ class Site:
                 entry[0].state = state
                 self._runs[state.opening.run] = entry
 
-    def _find_run(self, message: m.AnyRequest) -> tuple[Run, threading.Lock] | None:
+    def _find_run(self, message: m.AnyRequest) -> tuple[SiteRun, threading.Lock] | None:
         self.expire_idle_runs()
         with self._runs_lock:
             entry = self._runs.get(message.run)
@@ -122,10 +122,10 @@ class Site:
                 entry = self._runs[message.run] = self._new_run(RunState(opening=message))
             return entry
 
-    def _new_run(self, state: RunState) -> tuple[Run, threading.Lock]:
-        return Run(state, self.identity, self._data, self.policy, self.folder), threading.Lock()
+    def _new_run(self, state: RunState) -> tuple[SiteRun, threading.Lock]:
+        return SiteRun(state, self.identity, self._data, self.policy, self.folder), threading.Lock()
 
-    def _settle(self, run: Run, message: m.AnyRequest, served: Served) -> None:
+    def _settle(self, run: SiteRun, message: m.AnyRequest, served: Served) -> None:
         """Forget a run that closed or never opened. One that did open may push out the stalest."""
         opening = isinstance(message, m.Open)
         with self._runs_lock:
@@ -135,7 +135,7 @@ class Site:
             elif opening and len(self._runs) > self.policy.max_open_runs:
                 del self._runs[min(self._runs, key=lambda name: self._runs[name][0].state.used_at)]
 
-    def _serve(self, run: Run, message: m.AnyRequest) -> Served:
+    def _serve(self, run: SiteRun, message: m.AnyRequest) -> Served:
         try:
             return run.serve(message)
         except Exception as error:

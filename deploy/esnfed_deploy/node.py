@@ -20,8 +20,8 @@ from esnfed_client.kit import SiteKit
 from esnfed_core.errors import EsnfedError
 from esnfed_core.reservoir import warm_up
 from esnfed_deploy.adapter.fleet import MESSAGE_LOST, Fleet
+from esnfed_deploy.heartbeat import BEAT_SECONDS
 from esnfed_deploy.logs import start_logging
-from esnfed_deploy.pulse import BEAT_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         finally:
             over.set()
-            kit.pulse_file.unlink(missing_ok=True)
+            kit.heartbeat_file.unlink(missing_ok=True)
             with suppress(httpx.HTTPError):
                 fleet.log_out()
 
@@ -155,5 +155,5 @@ def _keep_beating(fleet: Fleet, kit: SiteKit, over: threading.Event) -> None:
     while not over.is_set():
         with suppress(httpx.HTTPError, OSError):
             fleet.beat()
-            kit.pulse_file.touch()
+            kit.heartbeat_file.touch()
         over.wait(BEAT_SECONDS)

@@ -1,17 +1,20 @@
 """Making kits, and changing who is on the roster. Private keys are written where they are made, mode 600."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
 from esnfed_protocols.consortium import Card, Consortium, is_loopback, private_pem, public_pem
+from esnfed_protocols.digest import job_digest, without_paths
+from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster
 from esnfed_server.kit import HubKit, HubSettings
 from esnfed_server.transport.certificates import AUTHORITY_DAYS, Authority, new_key
@@ -113,6 +116,15 @@ def create_trial(
     for site in sites.values():
         join(site, consortium, consortium.fingerprint)
     return hub, sites
+
+
+def approve_everywhere(sites: Iterable[SiteKit], job: Job) -> None:
+    """For a trial, in which one person owns every site."""
+    as_sent = without_paths(job)
+    for site in sites:
+        approvals = Approvals(site.folder)
+        if Policy.load(site.policy_file).approval_needed(job) and job_digest(as_sent) not in approvals:
+            approvals.grant(as_sent)
 
 
 def _certify(kit: HubKit, authority: Authority, consortium: Consortium, listen: str, days: float) -> None:

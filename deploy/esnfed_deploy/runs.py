@@ -13,6 +13,7 @@ from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_deploy.adapter.control import HubAway, control
 from esnfed_protocols.job import Job
 from esnfed_server.kit import HubKit
+from esnfed_server.results import write_result
 
 RETRY_SECONDS = 0.2
 MAX_ATTEMPTS = 5
@@ -54,7 +55,7 @@ def attempt_run(
     if run.state != "completed":
         raise EsnfedError(run.failure or f"Run {name} was stopped. {HOW_TO_RESUME}")
     try:
-        write_atomically({out / file.name: read_file(file) for file in result.iterdir()})
+        write_result(out, {file.name: read_file(file) for file in result.iterdir()})
     except EsnfedError as error:
         raise EsnfedError(f"{error} The result is safe in {result}.") from None
 

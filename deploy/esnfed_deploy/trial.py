@@ -13,7 +13,8 @@ from typing import Self
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.processes import end, spawn
-from esnfed_deploy.provision import create_trial
+from esnfed_deploy.provision import approve_everywhere, create_trial
+from esnfed_protocols.job import Job
 
 HUB = "The hub"
 START_SECONDS_PER_PROCESS = 30
@@ -46,6 +47,9 @@ class Trial:
 
     def __exit__(self, *_: object) -> None:
         end(*self.processes.values())
+
+    def approve(self, job: Job) -> None:
+        approve_everywhere(self.sites.values(), job)
 
     def log_file(self, party: str) -> Path:
         return (self.hub if party == HUB else self.sites[party]).folder / "log.txt"

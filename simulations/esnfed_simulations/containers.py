@@ -9,7 +9,7 @@ from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
-from esnfed_deploy.provision import create_trial
+from esnfed_deploy.provision import approve_everywhere, create_trial
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_server.kit import HubKit
@@ -23,7 +23,9 @@ def provision(job: Job) -> None:
     """Keys last as long as their volumes. Policies follow the job, because one person owns every site."""
     names = sorted(folder.name for folder in (KITS / "sites").iterdir())
     _supply_demo_unless_given_data(names)
-    policy = Policy.permitting(job, len(names))
+    policy = Policy.default_for(job)
+    if policy.approval_needed(job) or not job.privacy.secure_aggregation:
+        policy = Policy.permitting(job, len(names))
     hub = HubKit(KITS / "hub")
     if not hub.settings_file.exists():
         create_trial(KITS, dict.fromkeys(names, policy), "hub", 9092, 9093)
@@ -31,7 +33,9 @@ def provision(job: Job) -> None:
         raise EsnfedError(
             "The keys were made for other sites. Start afresh: `docker compose down --volumes`."
         )
-    write_atomically({SiteKit(KITS / "sites" / name).policy_file: policy.to_toml() for name in names})
+    sites = [SiteKit(KITS / "sites" / name) for name in names]
+    write_atomically({site.policy_file: policy.to_toml() for site in sites})
+    approve_everywhere(sites, job)
     print(f"The roster holds {', '.join(names)}. Its fingerprint is {hub.consortium().fingerprint}")
 
 
@@ -42,7 +46,7 @@ def _supply_demo_unless_given_data(names: list[str]) -> None:
         for name, table in zip(names, banks(len(names)).values(), strict=True):
             content = io.BytesIO()
             table.write_parquet(content)
-            write_atomically({DEMO / name / "table": content.getvalue()})
+            write_atomically({DEMO / name / "table": content.getvalue()}, private=True)
     elif unset:
         raise EsnfedError(f"Set {' and '.join(unset)} too, or the demo's records would be mixed with yours.")
 

@@ -19,6 +19,8 @@ JOB = {
     },
     "task": {"kind": "classify"},
 }
+RANGES = {"status": (-2, 9), "bill": (-2e5, 1e6), "paid": (0, 1e6), "limit": (0, 1e6)}
+PRIVATE_JOB = JOB | {"privacy": {"epsilon": 1.0, "ranges": RANGES}}
 
 
 def credit_panel() -> pl.DataFrame:
@@ -33,4 +35,5 @@ def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:
 
 
 def run_demo(out: Path, progress: Callable[[str], None]) -> Run:
-    return simulate(JOB, banks(), out, engine="network", policy=Policy(), progress=progress)
+    policy = Policy(require_entity="account")  # as `esnfed site init --entity account` writes it
+    return simulate(PRIVATE_JOB, banks(), out, engine="network", policy=policy, progress=progress)

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE
 from esnfed_client.guards.policy import Policy
 from esnfed_core.checks import one_of
@@ -19,9 +20,11 @@ from esnfed_core.models.model import Model, load_model
 from esnfed_core.models.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
+from esnfed_protocols.digest import without_paths
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import listed
 from esnfed_server.continual import EarlierRun
+from esnfed_server.results import write_result
 from esnfed_simulations.engine import Engine, SimulatedSite
 from esnfed_simulations.partitions import column_of, share_out
 
@@ -58,6 +61,7 @@ def simulate(
     """Train as `esnfed simulate` does. `data` is a file or frame for each site, or one to share out.
 
     `policy` is one for all sites or one for each table. Without it, every site permits the job.
+    Either way, sites approve the job if it needs that.
     """
     job = Job.of(job)
     run = engine if callable(engine) else _engine_named(engine)
@@ -68,7 +72,7 @@ def simulate(
         )
     if out is not None:
         check_writable(Path(out))
-    panels = _read_sites(job, sources, sites, partition, [each.file for each in policies] or [FileSettings()])
+    panels = _read_sites(job, sources, sites, partition, policies or [Policy()])
     if len(panels) > MOST_SITE_REPORTS:
         job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
     policies = [_in_job_names(each, job) for each in policies or [Policy.permitting(job, len(panels))]]
@@ -80,14 +84,14 @@ def simulate(
         ]
         if job.resumes is not None and job.privacy.epsilon is None:
             _bring_bookmarks(job, members)
+        _approve(job, members)
         run(job, members, result, progress)
         files = {Path(path.name): path.read_bytes() for path in result.iterdir() if path.is_file()}
         record = json.loads(files[Path(RECORD_FILE)])
         for site in members if job.federation.deliver else ():
             files |= _kept_from(site, record["run"])
         if out is not None:
-            contents = {Path(out) / name: content for name, content in files.items()}
-            write_atomically(contents, private={path for path in contents if path.name == BOOKMARK_FILE})
+            write_result(Path(out), {str(name): content for name, content in files.items()})
         own = {
             name.parent.name: json.loads(text) for name, text in files.items() if name.name == OWN_SCORES_FILE
         }
@@ -100,10 +104,19 @@ def _in_job_names(policy: Policy, job: Job) -> Policy:
     changes: dict[str, Any] = {"file": FileSettings(wide=policy.file.wide)}
     if policy.columns is not None:
         changes["columns"] = tuple(name for name in own if own[name] in policy.columns)
-    for key in ("require_entity", "require_time"):
+    for key in ("require_entity", "require_time", "customer"):
         if (required := getattr(policy, key)) is not None:
             changes[key] = next((name for name in own if own[name] == required), required)
     return policy.model_copy(update=changes)
+
+
+def _approve(job: Job, sites: Sequence[SimulatedSite]) -> None:
+    if job.resumes is not None:
+        EarlierRun.of(job)  # says what is wrong with a folder that cannot be resumed
+    as_sent = without_paths(job)
+    for site in sites:
+        if site.policy.approval_needed(job):
+            Approvals(site.folder).grant(as_sent)
 
 
 def _engine_named(name: str) -> Engine:
@@ -138,7 +151,7 @@ def _read_sites(
     sources: Mapping[str, Source],
     n_sites: int | None,
     partition: str,
-    files: Sequence[FileSettings],
+    policies: Sequence[Policy],
 ) -> dict[str, Panel]:
     """One person owns every site here, so a file that cannot be read says why before anything starts."""
     if n_sites is not None and n_sites < 1:
@@ -151,12 +164,18 @@ def _read_sites(
             "Shared out afresh, some rows would count twice. To resume, give a file for each site."
         )
     private = job.privacy.epsilon is not None
-    panels = {
-        name: read_panel(
-            source, job.data, classes=job.task.labels, file=file, lenient=private, group=column_of(partition)
+    panels = {}
+    for (name, source), policy in zip(sources.items(), cycle(policies)):
+        group = column_of(partition)
+        if private and policy.customer and policy.unit_of(job):
+            if group is not None:
+                raise EsnfedError(
+                    "A policy's customer cannot go with a partition by column. Give a file each."
+                )
+            group = policy.customer
+        panels[name] = read_panel(
+            source, job.data, classes=job.task.labels, file=policy.file, lenient=private, group=group
         )
-        for (name, source), file in zip(sources.items(), cycle(files))
-    }
     if shares_out:
         (whole,) = panels.values()
         shares = share_out(whole, job, n_sites, partition)

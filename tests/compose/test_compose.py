@@ -60,7 +60,10 @@ def test_up_leaves_a_good_model_in_a_folder_of_the_checkouts_owner(project):
     record = record_of(project)
     assert record["sites"] == SITES
     assert record["privacy"]["secure_aggregation"]
+    assert record["privacy"]["epsilon"] == 1
     assert record["metrics"]["auc"] > 0.76
+    assert b"has approved no job" in project["site-1"].exec_run("esnfed site approvals /kit").output
+    assert stat.S_IMODE((project.out / "totals.safetensors").stat().st_mode) == 0o600
     assert project.out.stat().st_uid == (ROOT / "docker-compose.yml").stat().st_uid
     assert all((project.out / name).stat().st_mode & stat.S_IROTH for name in RESULT)
 
@@ -99,7 +102,7 @@ def test_a_second_up_trains_again_with_the_same_keys(project):
     project.up()
     assert project.exit_status() == 0, project.said()
     assert record_of(project)["run"] != first["run"]
-    assert record_of(project)["metrics"]["auc"] == pytest.approx(first["metrics"]["auc"])
+    assert record_of(project)["metrics"]["auc"] == pytest.approx(first["metrics"]["auc"], abs=0.02)
     assert fingerprint() == roster
 
 

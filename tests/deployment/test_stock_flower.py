@@ -37,6 +37,7 @@ def stock(tmp_path_factory):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_stock_supernode_trains_the_same_model(stock, tmp_path, stream):
     flower, running = stock
+    running.approve(SHORT)
     job = write_job(tmp_path / "job.toml", SHORT)
     output = flower.run(APP_FOLDER, hub=running.hub.folder, job=job, out=tmp_path, stream=stream)
     assert (tmp_path / "run.json").exists(), output

@@ -11,6 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from esnfed_client.bookmark import Bookmark
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
@@ -20,6 +21,7 @@ from esnfed_core import Reservoir, load_model
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables import read_panel
 from esnfed_deploy.provision import create_trial
+from esnfed_protocols.digest import without_paths
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import make_identities
 from esnfed_server.continual import EarlierRun
@@ -92,6 +94,8 @@ def test_the_audit_log_goes_on_and_the_guard_remembers(tmp_path):
     assert {entry.run for entry in before} == {"forecast", "private"}
     identities = make_identities(["a", "b", "newcomer"])
     sites = [Site(each, SERIES[:200], Policy(), tmp_path / each.name) for each in identities]
+    for site in sites:
+        Approvals(site.folder).grant(without_paths(Job.load(V1 / "forecast/job.toml")))
     with pytest.raises(EsnfedError, match=r"^a refused.*already in a total with c"):
         train(Job.load(V1 / "forecast/job.toml"), local_transport(sites), identities[0].roster, tmp_path)
     after = list(log.entries())

@@ -187,7 +187,7 @@ def test_a_site_that_cannot_write_its_ledger_sends_nothing(tmp_path):
         (lambda text: text.replace('"rho": 0.0', '"rho": 0.00'), "damaged"),
         (lambda text: json.dumps(json.loads(text) | {"charges": []}), "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: json.dumps({"version": 2}), "newer format"),
+        (lambda text: json.dumps({"version": 99}), "newer format"),
     ],
 )
 def test_a_damaged_ledger_refuses_the_job(tmp_path, damage, words):
@@ -230,6 +230,7 @@ def test_a_policy_can_demand_privacy(tmp_path, privacy):
 
 def test_a_policy_can_fix_the_unit(tmp_path):
     consortium = consortium_of(tmp_path, require_entity="id")
+    consortium.approving = False
     with pytest.raises(EsnfedError, match="another unit of privacy"):
         consortium.sum_once(private_job(federation=QUICK), q.Spacing(share=1))
     assert consortium.sum_once(JOB, small(1))["total"].any()
@@ -249,9 +250,8 @@ def test_a_hub_cannot_spread_a_fixed_unit_over_many(policy, permitted, refused):
     def job_on(data):
         return private_job("level", data=data | {"target": "y"}, privacy={"ranges": {"y": (0, 1)}})
 
-    Policy(**policy).check_job(job_on(permitted))
-    with pytest.raises(Refusal, match="another unit of privacy"):
-        Policy(**policy).check_job(job_on(refused))
+    assert Policy(**policy).approval_needed(job_on(permitted)) is None
+    assert "another unit of privacy" in Policy(**policy).approval_needed(job_on(refused)).because
 
 
 def test_a_job_with_unsummed_queries_that_the_policy_lacks_is_refused_at_its_opening(tmp_path):

@@ -24,6 +24,7 @@ from esnfed_server.language_model import link_of
 from esnfed_server.run import train
 from esnfed_server.strategies.fedresprompt import RIDGE
 from esnfed_simulations import simulate
+from support.fallible_sites import approve_on_opening
 from support.samples import CREDIT_COLUMNS, CREDIT_JOB, NARMA_JOB
 
 
@@ -70,6 +71,7 @@ class Consortium:
                 snapshot = self.sites[name].snapshot()
                 self.restart(name)
                 self.sites[name].restore(snapshot)
+            approve_on_opening(self.sites[name], request)
             reply = self.sites[name].handle(content)
             if query:
                 self.asked.append((name, query, m.unpack_reply(reply).outcome))
@@ -158,7 +160,7 @@ def test_a_round_averages_the_sites_controllers_by_their_examples(accounts, tmp_
     def look(consortium, name, query):
         if query.kind == "prompt-average":
             ((run, _),) = consortium.sites[name]._runs.values()
-            found[name] = run.state.progress.memory["round.projection"].copy()
+            found[name] = run.state.released.memory["round.projection"].copy()
 
     consortium = Consortium(make_job(rounds=1), uneven, tmp_path, meddle=look)
     consortium.train()

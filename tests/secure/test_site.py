@@ -94,7 +94,7 @@ def test_an_unsummed_query_must_be_listed(tmp_path, monkeypatch):
     [
         ("min_cohrot = 4", "Did you mean 'min_cohort'"),
         ("summed_queries = ['gram']", "'gram' is not one of these kinds: .*grams"),
-        ("version = 2", "Upgrade"),
+        ("version = 99", "Upgrade"),
     ],
 )
 def test_a_mistake_in_a_policy_file_is_an_error(tmp_path, text, words):

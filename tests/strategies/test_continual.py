@@ -4,11 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_core.learning.baselines import penalised_weights
 from esnfed_core.models.model import load_model
 from esnfed_core.tables import read_panel
+from esnfed_protocols.digest import without_paths
 from esnfed_protocols.job import Job
 from esnfed_simulations import local, simulate
 from esnfed_simulations.engine import SimulatedSite
@@ -107,7 +109,10 @@ def test_a_site_that_missed_a_run_catches_up_from_its_own_folder(tmp_path):
             SimulatedSite(name, read_panel(frame, job.data), Policy.permitting(job, 1), tmp_path / name)
             for name, frame in zip("ab", frames, strict=False)
         ]
-        local.run(Job.of(REGRESS | {"strategy": {"l2": L2, **strategy}}), sites, tmp_path / "hub", print)
+        update = Job.of(REGRESS | {"strategy": {"l2": L2, **strategy}})
+        for site in sites:
+            Approvals(site.folder).grant(without_paths(update))
+        local.run(update, sites, tmp_path / "hub", print)
 
     job = Job.of(REGRESS)
     train_sites(between(SERIES, 0, 300))

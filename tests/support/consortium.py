@@ -75,6 +75,7 @@ class Running(Trial):
     def __init__(self, folder, names=NAMES, host="127.0.0.1"):
         super().__init__(folder, dict.fromkeys(names, Policy.permitting(make_job(), len(names))), host)
         self.lines = []
+        self.approve(make_job())
         for name in names:
             series(name).write_csv(self.data(name))
 
@@ -99,10 +100,10 @@ class Running(Trial):
             self.start_hub()
         started = [name for name in self.sites if not self._alive(name)]
         for name in started:
-            self.sites[name].pulse_file.unlink(missing_ok=True)
+            self.sites[name].heartbeat_file.unlink(missing_ok=True)
             self.start_site(name)
         self.wait_until_connected()
-        wait_until(lambda: all(self.sites[name].pulse_file.exists() for name in started))
+        wait_until(lambda: all(self.sites[name].heartbeat_file.exists() for name in started))
         return self
 
     def _alive(self, party):
@@ -112,6 +113,7 @@ class Running(Trial):
         end(self.processes.pop(party))
 
     def train(self, job, out, **options):
+        self.approve(job)
         train_at_hub(self.hub, job, out, self.lines.append, **options)
 
     def train_in_background(self, job, out):

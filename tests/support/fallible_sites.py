@@ -5,10 +5,12 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
 from esnfed_protocols import messages as m
+from esnfed_protocols.digest import job_digest
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.statistics import Moments
 from esnfed_protocols.roster import make_identities
@@ -35,11 +37,19 @@ def make_table(seed, rows=200):
     return pl.DataFrame(values, schema=["a", "b", "y"], orient="row")
 
 
-class Consortium:
-    """Sites a, b, c, ... It is also their transport."""
+def approve_on_opening(site, request):
+    """What an operator who agrees to every job would have done by now."""
+    if isinstance(request, m.Open):
+        job, approvals = Job.model_validate_json(request.job), Approvals(site.folder)
+        if site.policy.approval_needed(job) and job_digest(job) not in approvals:
+            approvals.grant(job)
 
-    def __init__(self, folder, n_sites=3, policy=None):
-        self.folder = folder
+
+class Consortium:
+    """Sites a, b, c, ... It is also their transport. Their operators approve any job, if `approving`."""
+
+    def __init__(self, folder, n_sites=3, policy=None, approving=True):
+        self.folder, self.approving = folder, approving
         self.names = list("abcdefghijklmnop"[:n_sites])
         self.identities = dict(zip(self.names, make_identities(self.names), strict=True))
         self.roster = self.identities["a"].roster
@@ -98,7 +108,14 @@ class Consortium:
         return Counter(request.kind for _, request, _ in self.recording)
 
     def audited(self, name):
-        return list(AuditLog(self.folder / name / AUDIT_FILE).entries())
+        return [
+            each for each in AuditLog(self.folder / name / AUDIT_FILE).entries() if each.what != "approved"
+        ]
+
+    def handle(self, name, content):
+        if self.approving:
+            approve_on_opening(self.sites[name], m.unpack_request(content))
+        return self.sites[name].handle(content)
 
     def connected(self):
         return [name for name in self.sites if name not in self.down]
@@ -108,7 +125,7 @@ class Consortium:
             request = m.unpack_request(content)
             afterwards = self.before(name, request)
             if name not in self.down:
-                reply = self.tamper(name, request, self.sites[name].handle(content))
+                reply = self.tamper(name, request, self.handle(name, content))
                 self.recording.append((name, request, reply))
                 yield name, reply
             if afterwards:
@@ -130,7 +147,7 @@ class StandInHub:
         return m.pack(request(run=self.run, step=self.step, **fields))
 
     def send(self, name, request, **fields):
-        return m.unpack_reply(self.consortium.sites[name].handle(self.pack(request, **fields))).outcome
+        return m.unpack_reply(self.consortium.handle(name, self.pack(request, **fields))).outcome
 
     def send_all(self, request, names=None, **fields):
         return {name: self.send(name, request, **fields) for name in names or self.names}

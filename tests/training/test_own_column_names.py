@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from esnfed_client.guards.audit import AuditLog
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_simulations import simulate
@@ -16,14 +17,17 @@ JOB = {
 OWN_NAMES = {"account": "Konto", "month": "Monat"}
 
 
-def test_a_simulated_site_names_its_unit_of_privacy_as_its_file_does(credit_sample):
-    def train(**unit):
+def test_a_simulated_site_names_its_unit_of_privacy_as_its_file_does(credit_sample, tmp_path):
+    def reason_to_answer(**unit):
         policy = Policy(file={"columns": OWN_NAMES}, **unit)
-        return simulate(JOB, credit_sample.rename(OWN_NAMES), sites=3, policy=policy)
+        simulate(JOB | {"federation": {}}, credit_sample.rename(OWN_NAMES), tmp_path, sites=3, policy=policy)
+        entries = AuditLog(tmp_path / "sites/site-1/audit.jsonl").entries()
+        return next(entry.detail for entry in entries if entry.what == "opened")
 
-    assert train(require_entity="Konto", require_time="Monat").record["privacy"]["epsilon"] == 1
-    with pytest.raises(EsnfedError, match="another unit of privacy"):
-        train(require_entity="Kunde")
+    assert "private for all rows of one account" in reason_to_answer(
+        require_entity="Konto", require_time="Monat"
+    )
+    assert "approved as" in reason_to_answer(require_entity="Kunde")
 
 
 def test_a_simulated_site_may_say_itself_that_its_file_is_wide():

@@ -17,7 +17,7 @@ from esnfed_core.files import write_atomically
 from esnfed_protocols.privacy import PrivacySettings, epsilon_of, rho_of
 
 LEDGER_FILE = "ledger.json"
-_VERSION = 1
+_VERSION = 2
 _ROUNDING = 1e-9
 
 
@@ -28,6 +28,7 @@ class Charge(BaseModel):
     epsilon: float
     delta: float
     rho: float
+    unit: str | None = None  # the site's own unit of privacy, if the run kept to one. Not in version 1
     # For each way of cutting the records into units, the shares used on the training and the held-out ones.
     used: dict[str, list[float]] = Field(default_factory=dict)
 
@@ -38,10 +39,13 @@ class Charge(BaseModel):
 
 
 class Ledger:
-    def __init__(self, folder: Path, total_epsilon: float, total_delta: float) -> None:
+    def __init__(
+        self, folder: Path, total_epsilon: float, total_delta: float, unit: str | None = None
+    ) -> None:
         self.path = folder / LEDGER_FILE
         self._total_epsilon = total_epsilon
         self._total_delta = total_delta
+        self._unit = unit
 
     def charges(self) -> list[Charge]:
         try:
@@ -101,7 +105,7 @@ class Ledger:
             )
         now = datetime.now(UTC)
         terms = privacy.model_dump(include={"epsilon", "delta"})
-        charges.append(Charge(run=run, job=job_hash, time=now, rho=privacy.rho, **terms))
+        charges.append(Charge(run=run, job=job_hash, time=now, rho=privacy.rho, unit=self._unit, **terms))
         return charges[-1]
 
 

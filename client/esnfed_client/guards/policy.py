@@ -1,25 +1,33 @@
 """What a site's operator permits. The hub can neither read nor change it."""
 
-from typing import Annotated, Any, Self, get_args
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self, get_args
 
 import tomli_w
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import SettingsFile
-from esnfed_core.tables.settings import DataSettings, FileSettings
+from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.privacy.settings import Delta, Epsilon
 from esnfed_protocols.queries import AnyQuery, Query
 
 Count = Annotated[int, Field(ge=1)]
+DEFAULT_MAX_EPSILON = 1.0
+
+
+class ApprovalNeeded(NamedTuple):
+    because: str
+    unless: str  # the change after which the job would need none
 
 
 class Policy(SettingsFile):
     """`Policy()` is the safe default. docs/security.md and docs/privacy.md explain each key."""
 
+    version: int = 2
     file: FileSettings = Field(default_factory=FileSettings)
     columns: tuple[str, ...] | None = None  # as the site's file spells them; None permits all
 
@@ -33,10 +41,14 @@ class Policy(SettingsFile):
     approved_cohorts: tuple[frozenset[str], ...] = ()
     allow_cohort_changes: bool = False
 
-    require_epsilon: Epsilon | None = None  # only private jobs, of at most this ε at total_delta
-    require_entity: str | None = None  # the column of the site's file that names a private job's units
-    require_time: str | None = None  # and its column of times; without require_entity, of a single series
-    total_epsilon: Epsilon = 10  # of all private runs together
+    # The unit of privacy, in the columns of the site's file.
+    require_entity: str | None = None
+    require_time: str | None = None  # without require_entity, the unit is one row of a single series
+    customer: str | None = None  # the entities that share a value of it are one unit
+
+    max_epsilon: Epsilon | None = None  # of a job that needs no approval, at total_delta
+    require_epsilon: Epsilon | None = None  # of any job, approved or not
+    total_epsilon: Epsilon = 4  # of all private runs together
     total_delta: Delta = 1e-5
 
     max_nodes: Count = 5_000
@@ -46,6 +58,22 @@ class Policy(SettingsFile):
     idle_minutes: Annotated[float, Field(gt=0)] = 60
     cache_megabytes: Annotated[int, Field(ge=0)] = 512
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping) or table.get("version") != 1:
+            return table
+        # Version 1 wrote its default total into every policy, so a 10 there was nobody's choice.
+        return {key: value for key, value in table.items() if (key, value) != ("total_epsilon", 10)} | {
+            "version": 2
+        }
+
+    @model_validator(mode="after")
+    def _check_customer(self) -> Self:
+        if self.customer is not None and (self.require_entity is None or self.file.wide):
+            raise ValueError("customer groups the entities of a long table. Set require_entity too.")
+        return self
+
     @field_validator("summed_queries", "unsummed_queries")
     @classmethod
     def _refuse_unknown_kinds(cls, kinds: tuple[str, ...] | None, info: Any) -> tuple[str, ...] | None:
@@ -54,6 +82,14 @@ class Policy(SettingsFile):
             if kind not in known:
                 raise ValueError(f"{kind!r} is not one of these kinds: {', '.join(known)}.")
         return kinds
+
+    @classmethod
+    def default_for(cls, job: Job) -> Self:
+        """The policy of a new site whose operator has named the unit that this job uses."""
+        data = job.data
+        if data.entity is None:
+            return cls(require_time=data.time)
+        return cls(require_entity=data.entity, file=FileSettings(wide=data.wide))
 
     @classmethod
     def permitting(cls, job: Job, n_sites: int) -> Self:
@@ -77,21 +113,80 @@ class Policy(SettingsFile):
     def to_toml(self) -> bytes:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True)).encode()
 
+    @property
+    def unit(self) -> str | None:
+        """What one unit of privacy is, in words."""
+        if self.customer is not None:
+            return f"all rows of one {self.customer}"
+        if self.require_entity is not None:
+            return f"all rows of one {self.require_entity}"
+        return None if self.require_time is None else f"the row of one {self.require_time}"
+
+    def unit_of(self, job: Job) -> str | None:
+        """The unit, if the job keeps to it. ε is only as good as its unit, which the hub must not choose."""
+        data = job.data
+        entity, time = (name and self.file.columns.get(name, name) for name in (data.entity, data.time))
+        # Read as wide, each column is a unit and each row lies in all of them.
+        made_wide = data.wide and self.file.wide is None
+        keeps = entity == self.require_entity and self.require_time in (None, time) and not made_wide
+        return self.unit if keeps else None
+
+    def approval_needed(self, job: Job) -> ApprovalNeeded | None:
+        """None for a private job within the ceiling on ε, and for the site's own unit."""
+        ceiling = self.max_epsilon or self.require_epsilon or DEFAULT_MAX_EPSILON
+        faults = []
+        if not self._is_within(job, ceiling):
+            faults.append(
+                ApprovalNeeded(
+                    "it is not private"
+                    if job.privacy.epsilon is None
+                    else f"its ε is over {ceiling:g} at δ = {self.total_delta:g}",
+                    f"the job sets privacy.epsilon = {ceiling:g} and privacy.delta = {self.total_delta:g}",
+                )
+            )
+        if self.unit is None:
+            faults.append(
+                ApprovalNeeded(
+                    "the site has named no unit of privacy",
+                    "the site's policy.toml sets require_entity to its column of ids, or require_time for a "
+                    "single series (as `esnfed site init --entity` and `--series` do)",
+                )
+            )
+        elif self.unit_of(job) is None:
+            faults.append(
+                ApprovalNeeded("it is for another unit of privacy", f"the job has {self._unit_keys}")
+            )
+        if not faults:
+            return None
+        because = (
+            faults[0].because if job.privacy.epsilon is None else " and ".join(f.because for f in faults)
+        )
+        return ApprovalNeeded(because, " and ".join(fault.unless for fault in faults))
+
+    @property
+    def _unit_keys(self) -> str:
+        in_job = {own: name for name, own in self.file.columns.items()}
+        entity, time = (own and in_job.get(own, own) for own in (self.require_entity, self.require_time))
+        keys = [f'data.entity = "{entity}"' if entity else "no data.entity"]
+        keys += [f'data.time = "{time}"'] if time else []
+        return ", ".join([*keys, *(["no data.wide"] if self.file.wide is None else [])])
+
+    def _is_within(self, job: Job, epsilon: float) -> bool:
+        """At the policy's δ, because a job could otherwise buy a small ε with a large δ."""
+        return job.privacy.epsilon is not None and job.privacy.rho <= rho_of(epsilon, self.total_delta)
+
     def check_job(self, job: Job) -> None:
+        """The rules that no approval lifts."""
         if not job.privacy.secure_aggregation and not self.allow_unmasked:
             raise Refusal(
                 "its policy requires secure aggregation. Remove secure_aggregation = false from the job, "
                 "or ask its operator to set allow_unmasked = true"
             )
-        if self.require_epsilon is not None and (
-            job.privacy.epsilon is None or job.privacy.rho > rho_of(self.require_epsilon, self.total_delta)
-        ):
+        if self.require_epsilon is not None and not self._is_within(job, self.require_epsilon):
             raise Refusal(
                 f"its policy requires differential privacy with ε at most {self.require_epsilon:g} at "
                 f"δ = {self.total_delta:g}. Set privacy.epsilon, privacy.delta and privacy.ranges to suit"
             )
-        if job.privacy.epsilon is not None and (self.require_entity, self.require_time) != (None, None):
-            self._check_unit(job.data)
         if self.columns is not None and job.data.wide and self.file.wide is None:
             raise Refusal("a wide job reads every column, and its policy's columns permit only some")
         for name in job.data.names:
@@ -99,17 +194,6 @@ class Policy(SettingsFile):
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")
         for kind in job.strategy.unsummed_queries():
             self._check_kind(kind, summed=False)
-
-    def _check_unit(self, data: DataSettings) -> None:
-        """ε is only as good as its unit, which the hub would otherwise choose."""
-        entity, time = (name and self.file.columns.get(name, name) for name in (data.entity, data.time))
-        # Read as wide, each column is a unit and each row lies in all of them.
-        made_wide = data.wide and self.file.wide is None
-        if entity != self.require_entity or self.require_time not in (None, time) or made_wide:
-            raise Refusal(
-                "its policy names another unit of privacy. Set data.entity and data.time to its "
-                "require_entity and require_time, and leave data.wide to its [file] table"
-            )
 
     def check_query(self, query: Query, n_rows: int) -> None:
         self._check_kind(query.kind, summed=query.summed)

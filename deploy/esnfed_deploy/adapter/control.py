@@ -27,7 +27,7 @@ class HubAway(EsnfedError):
 
 
 @dataclass(frozen=True)
-class Run:
+class FlowerRun:
     number: int  # Flower's id
     name: str
     state: str  # pending, starting, running, completed, failed or stopped
@@ -46,11 +46,11 @@ class Control:
         nodes = self._client.ListNodes(api.ListNodesRequest()).nodes_info
         return {node.public_key for node in nodes if node.status == NodeStatus.ONLINE}
 
-    def runs(self, number: int | None = None) -> list[Run]:
+    def runs(self, number: int | None = None) -> list[FlowerRun]:
         """One run, or the latest hundred, oldest first."""
         listed = self._client.ListRuns(api.ListRunsRequest(run_id=number, limit=100)).run_dict.values()
         return [
-            Run(
+            FlowerRun(
                 run.run_id,
                 str(run.override_config.get("run")),
                 run.status.sub_status or run.status.status,
@@ -65,7 +65,7 @@ class Control:
         request = api.StartRunRequest(fab=fab, override_config=user_config_to_proto(config))
         return self._client.StartRun(request).run_id
 
-    def follow(self, number: int, progress: Callable[[str], None]) -> Run:
+    def follow(self, number: int, progress: Callable[[str], None]) -> FlowerRun:
         """Relay a run's lines until it ends."""
         after = 0.0
         while True:

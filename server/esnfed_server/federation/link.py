@@ -10,8 +10,9 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.wire import Wire
 from esnfed_protocols import messages as m
 from esnfed_protocols.codec import MAX_OUTLINE_BYTES, Malformed
+from esnfed_protocols.digest import without_paths
 from esnfed_protocols.job import Job
-from esnfed_protocols.roster import Roster, listed
+from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 
 Expected = TypeVar("Expected", bound=Wire)
@@ -47,7 +48,7 @@ class Link:
         self._steps = itertools.count(1)
         self._opening: dict[str, Any] = {
             "nonce": secrets.token_bytes(32),
-            "job": job.model_dump_json().encode(),
+            "job": without_paths(job).model_dump_json().encode(),
             "roster": roster.fingerprint,
         }
         self.context = m.run_context(m.Open(run=run_id, step=1, **self._opening))
@@ -148,7 +149,12 @@ def _read(content: bytes, step: int, array_bytes: int) -> m.Outcome | None:
 
 
 def _describe(refusals: Mapping[str, str]) -> str:
-    first, *others = sorted(refusals)
-    reason = m.printable(refusals[first]).rstrip(". ")
-    also = f" {listed(others)} also refused." if others else ""
-    return f"{first} refused: {reason}.{also}"
+    """Every site that refused, with each reason once."""
+    by_reason: dict[str, list[str]] = {}
+    for site in sorted(refusals):
+        by_reason.setdefault(m.printable(refusals[site]).rstrip(". "), []).append(site)
+    return " ".join(
+        f"{first} refused: {reason}."
+        + (f" {', '.join(others)} also refused, for that reason." if others else "")
+        for reason, (first, *others) in by_reason.items()
+    )

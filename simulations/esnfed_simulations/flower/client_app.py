@@ -18,6 +18,7 @@ from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
 from esnfed_protocols.envelope import Envelope
 from esnfed_protocols.roster import Identity, Roster
+from esnfed_simulations.engine import DATA_FILE
 
 SET_UP, COLLECT = "query.set_up", "query.collect"
 
@@ -26,13 +27,19 @@ app = ClientApp()
 _sites: dict[int, Site] = {}
 
 
-def site_content(identity: Identity, policy: Policy, table: bytes) -> RecordDict:
+def site_content(identity: Identity, policy: Policy, table: bytes, folder: Path) -> RecordDict:
     """What a SET_UP message holds."""
     key = identity.signing_key.private_bytes_raw()
     own = ConfigRecord(
         {"name": identity.name, "key": key, "policy": policy.model_dump_json(), "table": table}
     )
-    return RecordDict({"own": own, "roster": ConfigRecord(dict(identity.roster.keys))})
+    roster = ConfigRecord(dict(identity.roster.keys))
+    return RecordDict({"own": own, "roster": roster, "folder": _files_in(folder)})
+
+
+def _files_in(folder: Path) -> ConfigRecord:
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != DATA_FILE)
+    return ConfigRecord({str(path.relative_to(folder)): path.read_bytes() for path in files})
 
 
 def blobs(record: ConfigRecord) -> dict[str, bytes]:
@@ -41,7 +48,7 @@ def blobs(record: ConfigRecord) -> dict[str, bytes]:
 
 @app.query("set_up")
 def set_up(message: Message, context: Context) -> Message:
-    context.state.update(message.content, folder=ConfigRecord(), run=ConfigRecord())
+    context.state.update(message.content, run=ConfigRecord())
     return Message(RecordDict(), reply_to=message)
 
 
@@ -59,10 +66,7 @@ def request(message: Message, context: Context) -> Message:
             (site.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (site.folder / name).write_bytes(content)
         reply = site.handle(Envelope.unpack(message.content).payload, repeatable=False)
-        files = [path for path in site.folder.rglob("*") if path.is_file()]
-        state["folder"] = ConfigRecord(
-            {str(path.relative_to(site.folder)): path.read_bytes() for path in files}
-        )
+        state["folder"] = _files_in(site.folder)
     finally:
         shutil.rmtree(site.folder)
     state["run"] = ConfigRecord({"snapshot": site.snapshot()})

@@ -52,7 +52,9 @@ def train_on_grid(
         time.sleep(POLL_SECONDS)
     nodes = _Nodes(grid, dict(zip(names, node_ids, strict=True)))
     contents = {
-        site.name: site_content(identities[site.name], site.policy, site.data_file(job).read_bytes())
+        site.name: site_content(
+            identities[site.name], site.policy, site.data_file(job).read_bytes(), site.folder
+        )
         for site in sites
     }
     list(nodes.ask(SET_UP, contents, patience=job.federation.timeout))
@@ -60,7 +62,7 @@ def train_on_grid(
     folders = {site.name: site.folder for site in sites if job.federation.deliver}
     for name, content in nodes.ask(COLLECT, {name: RecordDict() for name in folders}):
         files = blobs(content.config_records["folder"])
-        write_atomically({folders[name] / path: file for path, file in files.items()})
+        write_atomically({folders[name] / path: file for path, file in files.items()}, private=True)
 
 
 def _count_nodes(grid: Grid) -> int:

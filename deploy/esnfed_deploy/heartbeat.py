@@ -10,6 +10,6 @@ MISSED_BEATS = 5
 
 def is_connected(kit: SiteKit) -> bool:
     try:
-        return time.time() - kit.pulse_file.stat().st_mtime < MISSED_BEATS * BEAT_SECONDS
+        return time.time() - kit.heartbeat_file.stat().st_mtime < MISSED_BEATS * BEAT_SECONDS
     except FileNotFoundError:
         return False
