@@ -1,5 +1,6 @@
 """`esnfed site approve`, `approvals` and `withdraw`: the jobs that a site answers on trust."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -109,14 +110,14 @@ def _latest_run_unless_here(job: "Job", folder: Path) -> str | None:
 
 def _terms(job: "Job", policy: "Policy") -> Iterator[str]:
     """The job's file came from the hub, so none of its text may steer the terminal."""
-    import tomli_w
-
     from esnfed_protocols.digest import SHOWN_DIGITS, chosen_settings, job_digest
     from esnfed_protocols.messages import printable
     from esnfed_server.disclosure import what_leaves
 
     yield f"Job {job_digest(job)[:SHOWN_DIGITS]}, less its timeouts and default settings:\n"
-    yield from (f"    {printable(line)}" for line in tomli_w.dumps(chosen_settings(job)).splitlines())
+    for name, table in chosen_settings(job).items():
+        for key, value in table.items():
+            yield printable(f"    {name}.{key} = {json.dumps(value, ensure_ascii=False)}")
     columns = ", ".join(policy.file.columns.get(name, name) for name in job.data.names)
     is_wide = job.data.wide if policy.file.wide is None else policy.file.wide
     yield f"\nColumns that it reads: {'all of them' if is_wide else printable(columns)}"

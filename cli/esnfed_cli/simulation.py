@@ -15,9 +15,11 @@ Out = Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where t
 
 def demo(out: Out = Path("out/demo")) -> None:
     """Train a default-risk model across five banks, over real Flower processes."""
-    from esnfed_simulations.demo import run_demo
+    from esnfed_simulations.demo import exact_auc, run_demo
 
-    _print_run(run_demo(out, progress_printer()), out)
+    run = run_demo(out, progress_printer())
+    _print_run(run, out)
+    typer.echo(f"Scored without noise, as only a simulation can be, its AUC is {exact_auc(run):.4f}.")
 
 
 def simulate(

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from esnfed_client.guards.policy import Policy
+from esnfed_core import evaluate
 from esnfed_core.datasets import load_credit_default
 from esnfed_simulations.simulation import Run, simulate
 
@@ -32,6 +33,11 @@ def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:
     """The panel in bands of credit limit, lowest first."""
     band = pl.col("limit").rank("min").sub(1).mul(n_banks).floordiv(pl.len())
     return {f"bank-{at + 1}": credit_panel().filter(band == at) for at in range(n_banks)}
+
+
+def exact_auc(run: Run) -> float:
+    """On the held-out accounts. A private run's own figure for them carries noise of about 0.006."""
+    return float(evaluate(run.model, credit_panel().filter("test"))["metrics"]["auc"])
 
 
 def run_demo(out: Path, progress: Callable[[str], None]) -> Run:

@@ -58,7 +58,7 @@ def test_the_page_leads_from_nothing_to_a_trained_model(tmp_path):
                 )
                 cleanup.callback(end, service)
                 continue
-            done = esnfed(*arguments, cwd=tmp_path)
+            done = esnfed(*arguments, cwd=tmp_path, input="y\n")
             assert done.returncode == 0, f"{line}\n{done.stderr}"
             fingerprint = fingerprint or "".join(re.findall(r"Fingerprint: (\S+)", done.stdout))
         assert_same_as_local(tmp_path / "result", make_job(), THREE)
