@@ -1,7 +1,8 @@
 """One date or time of day, as people write it."""
 
 import re
-from datetime import date
+from datetime import date, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 _MONTHS = (
@@ -28,7 +29,9 @@ _MONTH_OF = {
 _FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|[年月日]")
 _PARTS = re.compile(r"[0-9]+|[^\W\d]+")
 _CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?\s*(z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?", re.ASCII
+    r"(\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,:](\d+))?)?\s*([ap]m)?"
+    r"\s*(z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?(?:\s*utc)?",
+    re.ASCII,
 )
 _LAST_YEAR_OF_THIS_CENTURY = 49
 
@@ -66,7 +69,7 @@ def read_day(text: str) -> Readings:
             day = _day(n[0], n[1], 1)
         case "YM" | "Ymn":
             day = _day(n[0], n[-1], 1)
-        case "nY" | "MY" | "Mn":
+        case "nY" | "MY" | "Mn" if len(parts[1]) > 1:
             day = _day(n[1], n[0], 1)
         case "Yqn":
             day = _day(n[0], 3 * n[2] - 2, 1)
@@ -77,6 +80,32 @@ def read_day(text: str) -> Readings:
         case _:
             day = None
     return Readings(day, day)
+
+
+def month_and_number(text: str) -> tuple[int, int] | None:
+    """Of a text such as Jan-15, in which the number may be a year or a day."""
+    parts = _PARTS.findall(_FILLER.sub(" ", text))
+    return (_MONTH_OF[parts[0]], int(parts[1])) if list(map(_kind, parts)) == ["M", "n"] else None
+
+
+def read_stated(text: str, form: str) -> datetime | None:
+    """A time in a format that its owner has stated, in strptime's codes."""
+    text = text.strip()
+    if digits := _digits_of(form):
+        # Saved as a number, 010224 has lost a zero, and strptime would take it for 10/2/24.
+        text = text.removesuffix(".0").zfill(digits)
+    try:
+        time = datetime.strptime(text, form)
+    except ValueError:
+        return None
+    is_past = "%y" in form and time.year > 2000 + _LAST_YEAR_OF_THIS_CENTURY
+    return time.replace(year=time.year - 100) if is_past else time
+
+
+@lru_cache(16)
+def _digits_of(form: str) -> int:
+    example = datetime(2024, 6, 30).strftime(form)
+    return len(example) if example.isdigit() else 0
 
 
 def _kind(part: str) -> str:

@@ -11,6 +11,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.dialect import HEAD_BYTES, Dialect, decode, find_dialect
 from esnfed_core.tables.headers import Positions, Request
 from esnfed_core.tables.numbers import MISSING, decimal_evidence
+from esnfed_core.tables.opening import DataFile
 from esnfed_core.tables.table import Table
 from esnfed_core.tables.times import from_iso, has_full_years, iso_format
 
@@ -32,23 +33,27 @@ class _Types:
     time_format: str | None = None
 
 
-def read_delimited(path: Path, request: Request) -> Table:
+def read_delimited(file: DataFile, request: Request) -> Table:
     """Polars reads a regular file in place, into the types that its first rows show.
 
     When a later row breaks those types, every cell is read as text, so that it can be judged and named.
     """
-    with suppress(pl.exceptions.PolarsError, EsnfedError, _Irregular), path.open("rb") as file:
-        start = file.read(HEAD_BYTES) + file.readline()
+    with suppress(pl.exceptions.PolarsError, EsnfedError, _Irregular), file.open() as stream:
+        start = stream.read(HEAD_BYTES) + stream.readline()
         head = decode(start)
-        dialect = find_dialect(head, request.own_names, path, request.lenient)
+        dialect = find_dialect(head, request.own_names, file.path, request.lenient)
         if b"\n" in start and _is_strict(head, dialect):
-            return _read(path, path, dialect, request)
-    text = decode(path.read_bytes())
-    dialect = find_dialect(text, request.own_names, path, request.lenient)
+            return _read(file, None, dialect, request)
+    text = decode(file.read())
+    dialect = find_dialect(text, request.own_names, file.path, request.lenient)
     if _is_strict(text, dialect):
         with suppress(pl.exceptions.PolarsError):
-            return _read(path, text.encode(), dialect, request)
-    return _read(path, dialect.mend_quotes(text, path).encode(), dialect, request)
+            return _read(file, text, dialect, request)
+    return _read(file, dialect.mend_quotes(text, file.path), dialect, request)
+
+
+def delimited_header(file: DataFile) -> list[str]:
+    return find_dialect(decode(file.read()), (), file.path).header
 
 
 def _is_strict(text: str, dialect: Dialect) -> bool:
@@ -56,16 +61,18 @@ def _is_strict(text: str, dialect: Dialect) -> bool:
     return f'{dialect.separator} "' not in text
 
 
-def _read(path: Path, content: Path | bytes, dialect: Dialect, request: Request) -> Table:
+def _read(file: DataFile, text: str | None, dialect: Dialect, request: Request) -> Table:
+    """Without `text`, in place."""
+    path, content = file.path, file.content if text is None else text.encode()
     positions = request.locate(dialect.header, str(path))
     point_is_usual = dialect.separator == "," or len(dialect.header) == 1
     decimal = request.hints.decimal or (None if request.lenient else _evident_mark(dialect, positions))
     points = decimal == "." or (decimal is None and point_is_usual)
-    types = _infer_types(dialect, positions, request, points) if isinstance(content, Path) else _Types()
-    frame = _scan(content, dialect, positions, types)
+    types = _infer_types(dialect, positions, request, points) if text is None else _Types()
+    frame = _scan(content, dialect, positions, types, in_place=text is None)
 
     def place(row: int) -> str:
-        return f"line {dialect.line_of(decode(path.read_bytes()), row)}"
+        return f"line {dialect.line_of(decode(file.read()), row)}"
 
     if len(overfull := frame["overfull"].arg_true()):
         if not request.lenient:
@@ -101,18 +108,17 @@ def _infer_types(dialect: Dialect, positions: Positions, request: Request, point
         ):
             types.dtypes[at] = dtype
             types.null_markers |= {str(at): marker for marker in odd}
-    if (
-        positions.time is not None
-        and positions.time != positions.group
-        and (times := dialect.cells(positions.time))
-    ):
+    is_typed = positions.time != positions.group and request.hints.time_format is None
+    if is_typed and positions.time is not None and (times := dialect.cells(positions.time)):
         types.time_format = iso_format(times)
         if all(map(_WHOLE.fullmatch, times)):
             types.dtypes[positions.time] = pl.Int64
     return types
 
 
-def _scan(content: Path | bytes, dialect: Dialect, positions: Positions, types: _Types) -> pl.DataFrame:
+def _scan(
+    content: Path | bytes, dialect: Dialect, positions: Positions, types: _Types, in_place: bool
+) -> pl.DataFrame:
     """The first column and the used ones, named by position, and whether each row is too long."""
     width = max(dialect.width, positions.used[-1] + 1)
     schema = {str(at): types.dtypes.get(at, pl.String) for at in range(width)}
@@ -121,10 +127,9 @@ def _scan(content: Path | bytes, dialect: Dialect, positions: Positions, types: 
         columns[positions.time] = from_iso(columns[positions.time], types.time_format, strict=True)
     # Polars overlooks extra cells unless it is asked for them. Booleans take the least room.
     spare = [str(width + extra) for extra in range(_SPARE_COLUMNS)]
-    in_place = isinstance(content, Path)
     filled = pl.col(spare).is_not_null() if in_place else pl.col(spare).str.strip_chars() != ""
     scan = pl.scan_csv(
-        content.absolute() if isinstance(content, Path) else content,
+        content,
         has_header=False,
         separator=dialect.separator,
         skip_lines=dialect.lines_before_data,

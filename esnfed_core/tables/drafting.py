@@ -92,7 +92,7 @@ def _find_time(table: Table) -> tuple[str | None, pl.Series | None]:
         # Decimals such as 2024.10 can be months, but only under a name that says so.
         if not named and (cells.dtype.is_numeric() or _as_numbers(cells) is not None):
             continue
-        readings = (read_times(table, cells, day_first, lenient=True) for day_first in (True, False))
+        readings = (read_times(table, cells, Hints(day_first=order), lenient=True) for order in (True, False))
         times = min(readings, key=pl.Series.null_count)
         if 2 * times.count() > cells.count():
             if times.dtype.is_temporal():

@@ -6,17 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
+from esnfed_core.tables.calendar import read_day
 from esnfed_core.tables.numbers import MISSING
 from esnfed_core.tables.settings import DataSettings, FileSettings, Hints, fold
 from esnfed_core.tables.table import Table
 
 HEAD_ROWS = 200
 TIME_WORDS = re.compile(r"date|time|period|datum|fecha|\b(day|week|month|quarter|year|step|t)\b", re.I)
+_YEAR = re.compile(r"(?:[FC]?Y|YR|X)? ?((?:19|20)\d\d)(?: \[\w+\])?")
 _STARTS_WITH_NUMBER = re.compile(r"\d+\b")
 _STARTS_WITH_WORD = re.compile(r"\W*[^\W\d]")
 
@@ -54,10 +57,31 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], first_only
             words = 0
         elif not row[0].strip() and (words or index == 0):
             words += 1  # a data frame's index is saved without a name
+        if words and not first_only and not best.matches:
+            words += len(periods_across(row))
         timed = words > 0 and TIME_WORDS.search(row[0]) is not None
         matches = 0 if first_only and not words else len(cells & names)
         best = max(best, Header(matches, words, timed, -index, len(row), list(row)))
     return best
+
+
+def periods_across(row: Sequence[str]) -> list[str]:
+    """The years or dates that head a row's columns, if at least three do so in order."""
+    cells = [cell.strip() for cell in row[1:] if re.search(r"\d\d", cell)]
+    years = {cell: int(match[1]) for cell in cells if (match := _YEAR.fullmatch(cell))}
+    if len(years) >= 3 and {later - year for year, later in pairwise(years.values())} in ({1}, {-1}):
+        return list(years)
+    # Few rows of data are mostly dates, and no header needs to be long.
+    days = {cell: day for cell in cells[:50] if len(cell) < 20 and (day := read_day(cell.lower()).day_first)}
+    in_order = list(days.values()) in (sorted(days.values()), sorted(days.values(), reverse=True))
+    return list(days) if in_order and len(days) >= max(3, min(50, len(row)) / 2) else []
+
+
+def across_advice(periods: Sequence[str]) -> str:
+    return (
+        f"Its years or dates run across the columns ({', '.join(periods[:3])} and so on). Reshape it to "
+        "the long form, with one row for each entity and time, as in: name,year,value."
+    )
 
 
 class Positions(NamedTuple):
@@ -92,6 +116,7 @@ class Request:
     lenient: bool = False
     keep_unfilled: bool = False
     group: str | None = None
+    exploring: bool = False  # text stays text, and a column of a type that cannot be read is blank
 
     @cached_property
     def hints(self) -> Hints:
@@ -120,7 +145,8 @@ class Request:
         entity = find(data.entity)
         found = {name: find(name, required) for name, required in needed.items()}
         values = {name: position for name, position in found.items() if position is not None}
-        texts = frozenset({entity, group if self.lenient else None, *map(values.get, data.categories)})
+        named = values if self.exploring else data.categories
+        texts = frozenset({entity, group if self.lenient else None, *map(values.get, named)})
         return Positions(time, entity, held_out, group, values, wide=False, texts=texts)
 
     def _own(self, name: str) -> str:
@@ -155,6 +181,8 @@ class Request:
         advice += "Correct the name in the job, or map it under [file.columns] in the site's policy."
         if name == self.data.entity:
             advice += " If each entity has a column of its own, set wide = true."
+        if periods := periods_across(header):
+            advice = across_advice(periods)
         if self.lenient and not present.keys() & set(map(fold, self.own_names)):
             advice = (
                 f"A private run needs the header on the first line, so remove any lines above it. {advice}"

@@ -17,6 +17,8 @@ _FEW_ROWS = 100
 _EXACT_INTEGERS = 2.0**53
 _NUMBER = re.compile(r"[+-]?[0-9]{1,15}([.,]0{1,2}|\.[0-9]+)?")
 _AMOUNT = re.compile(r"[+-]?[0-9]{1,15}(,[0-9]{1,2}|\.[0-9]+)?")
+# Excel saves 4000123456789012 as 4.00012E+15. R's 1e+05 has lost nothing.
+_ROUNDED = r"^[0-9]([.,][0-9]+[eE]\+?|[eE]\+)0?[1-9][0-9]$"
 _UNKNOWN = -1.0
 _NOT_DIGITS = 2**32 - 1
 
@@ -135,7 +137,7 @@ def as_ids(cells: pl.Series) -> pl.Series:
         usable = pl.when(cell.abs() < limit).then(exact.otherwise(cell.cast(pl.String)))
         cells = cells.to_frame().select(usable).to_series()
     ids = cells.cast(pl.String)
-    if ids.null_count() or ids.str.contains(r"[^ -~]|^[ #]| $").any():
+    if ids.null_count() or ids.str.contains(rf"[^ -~]|^[ #]| $|{_ROUNDED}").any():
         ids = ids.str.normalize("NFC").str.replace_all(r"[\s\x00]", " ").str.strip_chars().fill_null("")
-        ids = ids.str.replace(SPREADSHEET_ERROR + ".*", "")
+        ids = ids.str.replace(f"{_ROUNDED}|{SPREADSHEET_ERROR}.*", "")
     return ids

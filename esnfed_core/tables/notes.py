@@ -4,12 +4,13 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Flags, Integers
+from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.numbers import MISSING
 from esnfed_core.tables.table import NO_ROWS, Table, rows_where
+from esnfed_core.tables.totals import ONLY_A_SUM, SUM
 
 _NUMBER = r"^[^\p{L}]*\d[^\p{L}]*([eE][+-]?\d+)?$"
-_SUM = "(grand |sub-?)?totals?|sum|summe|(ins)?gesamt"
-_TOTAL = rf"(?i)^\W*({_SUM}|average|mean|median|min(imum)?|max(imum)?|high|low|count)\b|\btotal\s*$"
+_TOTAL = rf"(?i)^\W*({SUM}|average|mean|median|min(imum)?|max(imum)?|high|low|count)\b|\btotal\s*$"
 _LAST_ROWS = 20
 
 
@@ -28,9 +29,45 @@ def undated_notes(table: Table, cells: pl.Series, times: pl.Series) -> Integers:
             cells,
             faults[0],
             "is not a date, timestamp or whole number in the form of the rest of the column. "
-            "Correct it or remove the row. Dates are safest as 2024-01-31.",
+            "Correct it or remove the row. Write dates as 2024-01-31, or state their time_format.",
         )
+    _refuse_second_table(table, cells, times, rows[~total])
     return rows
+
+
+def _refuse_second_table(table: Table, cells: pl.Series, times: pl.Series, notes: Integers) -> None:
+    """Between rows of data there may be blank lines, captions, or the same header with nothing before it."""
+    dated = rows_where(times.is_not_null())
+    notes = notes[(notes > dated[0]) & (notes < dated[-1])] if len(dated) else NO_ROWS
+    if not len(notes):
+        return
+    after = np.searchsorted(dated, notes)  # the same for all notes between two rows of data
+
+    def worded(column: pl.Series) -> Flags:
+        text = column.gather(notes).cast(pl.String).str.strip_chars().str.to_lowercase()
+        return _flags(text.str.contains(r"\p{L}") & ~text.is_in(MISSING) & ~text.str.starts_with("#"))
+
+    def repeats_name(column: pl.Series) -> Flags:
+        text = column.gather(notes).cast(pl.String).str.strip_chars("\ufeff \t").str.to_lowercase()
+        return _flags(text.fill_null("") == column.name.strip().lower())
+
+    values = table.values.values()
+    repeats = np.all([repeats_name(column) for column in (cells, *values)], axis=0)
+    headers = (worded(cells) | repeats_name(cells)) & np.any([worded(column) for column in values], axis=0)
+    titles = worded(cells if table.captions is None else table.captions) & ~headers
+    starts = headers & ~repeats | repeats & np.isin(after, after[titles])
+    rows = notes[starts]
+    if times.dtype == pl.Int64 and not len(rows):
+        # Years below months, as 2021 below 202212.
+        digits = [
+            np.char.str_len(times.gather(dated[after - back]).to_numpy().astype(str)) for back in (0, 1)
+        ]
+        rows = dated[after][(abs(digits[0] - digits[1]) > 1) & (np.minimum(*digits) > 3)]
+    if len(rows):
+        raise EsnfedError(
+            f"{table.origin}, {table.place(int(rows[0]))}: a second table seems to start here. Give each "
+            "table a file or a sheet of its own. If it is one table, remove the lines that break it up."
+        )
 
 
 def closing_total(table: Table, lenient: bool) -> Integers:
@@ -39,7 +76,7 @@ def closing_total(table: Table, lenient: bool) -> Integers:
         return NO_ROWS
     if lenient:
         # Each row is judged alone, so its caption must say nothing else.
-        return rows_where(table.captions.str.contains(rf"(?i)^\W*({_SUM})\W*$"))
+        return rows_where(table.captions.str.contains(ONLY_A_SUM))
     captions = table.captions.tail(_LAST_ROWS)
     written = rows_where(captions.str.strip_chars() != "")[-2:]
     totals = _matches(captions.gather(written), _TOTAL).tolist()

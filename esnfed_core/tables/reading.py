@@ -10,6 +10,7 @@ import polars as pl
 
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
+from esnfed_core.tables.doubts import refuse_doubtful_times
 from esnfed_core.tables.headers import Request
 from esnfed_core.tables.labels import Entities, as_ids, read_entities, read_labels, read_levels
 from esnfed_core.tables.notes import closing_total, undated_notes
@@ -19,7 +20,8 @@ from esnfed_core.tables.panel import Counts, Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tables.sources import read_table
 from esnfed_core.tables.table import NO_ROWS, Parsed, Table, rows_where
-from esnfed_core.tables.times import read_times, refuse_years_last
+from esnfed_core.tables.times import read_times
+from esnfed_core.tables.totals import total_columns, total_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,21 +66,53 @@ def read_panel(
     if isinstance(source, Panel):
         return source
     request = Request(data, file, classes, need_target, lenient, keep_unfilled, group)
-    table = read_table(source, request)
+    try:
+        return _read(read_table(source, request), request)
+    except pl.exceptions.PanicException:
+        # It is no Exception, so it would pass every handler and end a site.
+        origin = source if isinstance(source, str | Path) else "The data frame"
+        raise EsnfedError(
+            f"{origin} is damaged, or holds a value that the table library fails on. Export it again, as CSV."
+        ) from None
+
+
+def observed(table: Table, request: Request) -> tuple[Table, pl.Series, Entities | None]:
+    """The table without its notes and totals, and each row's time and entity."""
+    hints, lenient = request.hints, request.lenient
     if table.time is None:
         times, notes = pl.Series(np.arange(len(table))), closing_total(table, lenient)
     else:
-        times, notes = read_times(table, table.time, request.hints.day_first, lenient), NO_ROWS
-        if not lenient:
-            refuse_years_last(table, table.time, times)
+        times, notes = read_times(table, table.time, hints, lenient), NO_ROWS
         if times.null_count():
             notes = rows_where(times.is_null()) if lenient else undated_notes(table, table.time, times)
+        if not lenient:
+            refuse_doubtful_times(table, table.time, times, is_stated=hints.time_format is not None)
     if len(notes):
         kept = np.delete(np.arange(len(table)), notes)
         table, times = table.take(kept), times.gather(kept)
-    observations = _parse(table, times.alias(data.time or ""), request)
+    if table.wide and (sums := total_columns(table, lenient)) and len(sums) < len(table.values):
+        table = replace(
+            table, values={name: cells for name, cells in table.values.items() if name not in sums}
+        )
+    if table.entity is None:
+        return table, times, None
+    entities = read_entities(table.entity)
+    if (totals := total_rows(table, entities, times, request.data.target, lenient)) is not None:
+        kept = np.flatnonzero(~totals)
+        table, times, entities = (
+            table.take(kept),
+            times.gather(kept),
+            Entities(entities.names, entities.codes[kept]),
+        )
+    return table, times, entities
+
+
+def _read(whole: Table, request: Request) -> Panel:
+    data, lenient, keep_unfilled = request.data, request.lenient, request.keep_unfilled
+    table, times, entities = observed(whole, request)
+    observations = _parse(table, times.alias(data.time or ""), entities, request)
     panel = _arrange(table, observations, request)
-    counts = Counts(skipped_rows=len(notes) + len(observations.times) - panel.n_rows)
+    counts = Counts(skipped_rows=len(whole) - len(table) + len(observations.times) - panel.n_rows)
     if not lenient:
         _require_values(table, observations, request)
         if gappy := [at for at, name in enumerate(data.inputs) if observations.values[name].null_count()]:
@@ -86,7 +120,7 @@ def read_panel(
     return replace(panel, counts=counts) if counts.skipped_rows else panel
 
 
-def _parse(table: Table, times: pl.Series, request: Request) -> _Observations:
+def _parse(table: Table, times: pl.Series, entities: Entities | None, request: Request) -> _Observations:
     data, classes = request.data, request.classes
     labels = set() if classes is None else set(table.values) if table.wide else {data.target}
     mark = request.hints.decimal or table.decimal
@@ -121,7 +155,6 @@ def _parse(table: Table, times: pl.Series, request: Request) -> _Observations:
     if groups is not None:
         groups = as_ids(groups) if request.lenient else _numbers_or_text(groups, mark)
     if not table.wide:
-        entities = None if table.entity is None else read_entities(table.entity)
         return _Observations(times, entities, values, held_out, groups)
     names, codes = read_entities(pl.Series(list(values)))
     return _Observations(
@@ -153,7 +186,8 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
     if not request.lenient:
         _refuse_blank_ids(table, entities, codes, rows)
         if rows is not None and len(repeats):
-            raise _repeated_time(table, observations, *rows[repeats[0] : repeats[0] + 2].tolist())
+            _refuse_repeats(table, observations, rows[repeats], rows[repeats + 1], request)
+            rows, codes = np.delete(rows, repeats), np.delete(codes, repeats)
 
     inputs = _side_by_side([values[name] for name in data.columns], n)
     target = _side_by_side([values[data.target]], n)[:, 0] if data.target in values else np.full(n, np.nan)
@@ -182,18 +216,33 @@ def _side_by_side(columns: list[pl.Series], n_rows: int) -> Floats:
 
 def _refuse_blank_ids(table: Table, entities: Entities | None, codes: Keys, rows: Integers | None) -> None:
     if table.entity is not None and entities and len(codes) and entities.names[int(codes[0])] == "":
-        rule = "is not an id. Give each row its entity's id, as text if it is a long number."
+        rule = (
+            "is not an id. Give each row its entity's id, as text if it is a long number: "
+            "spreadsheets and floats round those, which merges entities."
+        )
         raise table.fault(table.entity, 0 if rows is None else rows[: (codes == 0).sum()].min(), rule)
 
 
-def _repeated_time(table: Table, observations: _Observations, first: int, second: int) -> EsnfedError:
+def _refuse_repeats(
+    table: Table, observations: _Observations, firsts: Integers, seconds: Integers, request: Request
+) -> None:
+    """These pairs of rows share an entity and a time. They pass only if they agree and the job says so."""
+    times, entities, values, held_out, _ = observations
+    columns = [*values.values(), *(() if held_out is None else [pl.Series(held_out)])]
+    differ = np.any(
+        [each.gather(firsts).ne_missing(each.gather(seconds)).to_numpy() for each in columns], axis=0
+    )
+    if request.hints.drop_duplicates and not differ.any():
+        return
+    first, second = int(firsts[differ.argmax()]), int(seconds[differ.argmax()])
     places = f"{table.place(first % len(table))} and {table.place(second % len(table))}"
-    times, entities = observations.times, observations.entities
     if entities is None:
         owner, advice = "", ", or set `entity` if the rows belong to different series"
     else:
         owner, advice = f" for {entities.names[int(entities.codes[first])]!r}", ""
-    return EsnfedError(
+    if not differ.any():
+        advice = ", or set drop_duplicates = true, as they agree in the job's columns"
+    raise EsnfedError(
         f"{table.origin}, {places}: column {times.name!r} holds {times[first]} twice{owner}. "
         f"Remove one of the rows{advice}."
     )

@@ -1,7 +1,10 @@
 """Which columns a job uses, and how a site's own file spells them."""
 
+import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
 from operator import not_
 from typing import Any, Literal, Self, TypeAlias
 
@@ -13,6 +16,8 @@ MAX_COLUMNS = 1_000  # inputs and categories
 MAX_LEVELS = 2_000  # of all categories together
 MAX_CODES = 100  # for "no value", in one column
 MAX_NAME_LENGTH = 500
+
+_A_TIME = datetime(2024, 6, 30, tzinfo=UTC)
 
 Period: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
 Level: TypeAlias = int | float | str
@@ -30,6 +35,17 @@ class Hints(Settings):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     wide: bool | None = None  # one column per entity, which holds that entity's target
+    # Unset keys are not dumped, because a model is known by a hash of its settings.
+    time_format: str | None = Field(default=None, max_length=64, exclude_if=not_)  # in strptime's codes
+    drop_duplicates: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @field_validator("time_format")
+    @classmethod
+    def _require_a_format_with_a_year(cls, form: str | None) -> str | None:
+        with suppress(ValueError, re.error):
+            if form is None or datetime.strptime(_A_TIME.strftime(form), form).year == _A_TIME.year:
+                return form
+        raise ValueError(f'{form!r} is not a date with a year, in the codes of strptime. Try "%d%m%y".')
 
 
 class DataSettings(Hints):
@@ -38,7 +54,6 @@ class DataSettings(Hints):
     time: str | None = None
     entity: str | None = None
     inputs: tuple[str, ...] = ()
-    # Unset keys are not dumped, because a model is known by a hash of its settings.
     categories: dict[str, tuple[Level, ...]] = Field(default={}, exclude_if=not_)  # column -> its levels
     missing: dict[str, tuple[Level, ...]] = Field(default={}, exclude_if=not_)  # column -> codes for no value
     period: Period | None = Field(default=None, exclude_if=not_)
@@ -64,9 +79,10 @@ class DataSettings(Hints):
     def _take_lists_by_column(cls, table: Any) -> Any:
         if not isinstance(table, dict) or not all(isinstance(each, list | tuple) for each in table.values()):
             raise ValueError('give each column a list, as in { sector = ["energy", "retail"], age = [-1] }.')
+        # Sorted, so that the order in which a job's keys are typed or stored changes nothing.
         return {
             name: [str(value).lower() if isinstance(value, bool) else value for value in values]
-            for name, values in table.items()
+            for name, values in sorted(table.items(), key=lambda item: str(item[0]))
         }
 
     @model_validator(mode="after")

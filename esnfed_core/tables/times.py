@@ -2,33 +2,34 @@
 
 import re
 from collections.abc import Collection, Iterable
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 
-import numpy as np
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.calendar import Readings, read_clock, read_day
+from esnfed_core.tables.calendar import Readings, read_clock, read_day, read_stated
 from esnfed_core.tables.labels import tally, translate
+from esnfed_core.tables.settings import Hints
 from esnfed_core.tables.table import Table
 
 _EPOCH = date(1970, 1, 1).toordinal()
+_START = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = 86_400 * 10**6
 _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,19})([.,]0{1,2}|\.0{4,})?\s*")
-_CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)t)(?=\d\d?:\d\d)")
+# SAS writes 31OCT2023:00:00:00, Oracle 31-OCT-23 12.00.00 AM, and Db2 2023-10-31-00.00.00.
+_CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)[t:])(?=\d\d?:\d\d)|(?<=\d\d)[\s-](?=\d\d?\.\d\d\.\d\d\b)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _SAMPLE_ROWS = 1000
-_YEAR_DIGITS = 10_000
-_ORDER_ADVICE = (
-    "Write dates as 2024-01-31, or set day_first = true or false, "
-    "under [data] in the job or [file] in a policy (--policy)."
-)
+FORMAT_ADVICE = "under [data] in the job or [file] in a policy (--policy)."
+_ORDER_ADVICE = f"Write dates as 2024-01-31, or set day_first = true or false, {FORMAT_ADVICE}"
 
 
-def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: bool) -> pl.Series:
+def read_times(table: Table, cells: pl.Series, hints: Hints, lenient: bool) -> pl.Series:
     """Date, Datetime or Int64, and null where a cell is none of these."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells
+    if hints.time_format is not None:
+        return _read_stated(cells, hints.time_format)
     if cells.dtype.is_numeric():
         whole = cells.cast(pl.Int64, strict=False)
         return whole if cells.dtype.is_integer() else whole.scatter((whole != cells).arg_true(), None)
@@ -38,12 +39,13 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
     texts = tally(cells)
     numbers = {text: int(match[1]) for text in texts if (match := _WHOLE.fullmatch(text))}
     numbers = {text: number for text, number in numbers.items() if abs(number) < 1 << 63}
-    parts = {text: _day_and_clock(text) for text in texts if text not in numbers}
+    parts = {text: day_and_clock(text) for text in texts if text not in numbers}
     readings = {day: read_day(day) for day in {day for day, _ in parts.values()}}
     dated = sum(texts[text] for text, (day, _) in parts.items() if any(readings[day][:2]))
     if sum(texts[text] for text in numbers) >= dated:
         return translate(cells, numbers, pl.Int64)
 
+    day_first = hints.day_first
     if day_first is None and lenient:
         # No record may decide how the others are read. Only the form of the column as a whole can object.
         unordered = sum(texts[text] for text, (day, _) in parts.items() if readings[day].needs_order)
@@ -62,22 +64,20 @@ def read_times(table: Table, cells: pl.Series, day_first: bool | None, lenient: 
     )
 
 
-def refuse_years_last(table: Table, cells: pl.Series, times: pl.Series) -> None:
-    """As whole numbers, 012026 comes before 122025, and 01022025 before 02012025."""
-    if times.dtype != pl.Int64 or len(times) < 2 or not _all_end_in_years(times.head(_SAMPLE_ROWS)):
-        return
-    distinct = times.drop_nulls().unique().sort()
-    has_days = distinct[-1] >= 100 * _YEAR_DIGITS
-    if _all_end_in_years(distinct) and (has_days or not (distinct % _YEAR_DIGITS).is_sorted()):
-        rule = (
-            "looks like a date with the year last, which would not sort. Write it as 2024-01-31 or 2024-01."
-        )
-        raise table.fault(cells, times.is_not_null().arg_max() or 0, rule)
-
-
-def _all_end_in_years(times: pl.Series) -> bool:
-    lead, year = np.divmod(times.drop_nulls().to_numpy(), _YEAR_DIGITS)
-    return bool(len(lead) and ((lead > 0) & (lead <= 3112) & (year >= 1900) & (year < 2100)).all())
+def _read_stated(cells: pl.Series, form: str) -> pl.Series:
+    """Dates such as 2024-01-31 are read as well, because a workbook's date cells come so."""
+    text = cells.cast(pl.String)
+    forms = (form, "%Y-%m-%d", "%Y-%m-%d %H:%M:%S")
+    found = {
+        cell: next(filter(None, (read_stated(cell, each) for each in forms)), None) for cell in tally(text)
+    }
+    instants = {
+        cell: (time.replace(tzinfo=time.tzinfo or UTC) - _START) // timedelta(microseconds=1)
+        for cell, time in found.items()
+        if time is not None
+    }
+    times = translate(text, instants, pl.Int64).cast(pl.Datetime("us", "UTC" if "%z" in form else None))
+    return times if re.search("%[HIcX]", form) else times.dt.date()
 
 
 def iso_format(cells: Iterable[str]) -> str | None:
@@ -112,12 +112,12 @@ def _mostly_iso(cells: pl.Series) -> pl.Series | None:
         return None
     times = cells.to_frame().select(from_iso(pl.first(), form, strict=False)).to_series()
     others = cells.filter(times.is_null()).drop_nulls().unique()
-    if len(others) > _SAMPLE_ROWS or any(any(read_day(_day_and_clock(text)[0])[:2]) for text in others):
+    if len(others) > _SAMPLE_ROWS or any(any(read_day(day_and_clock(text)[0])[:2]) for text in others):
         return None
     return times if has_full_years(times) else None
 
 
-def _day_and_clock(text: str) -> tuple[str, str]:
+def day_and_clock(text: str) -> tuple[str, str]:
     day, *clock = _CLOCK_START.split(text.strip().lower(), maxsplit=1)
     return day, "".join(clock)
 
@@ -135,7 +135,7 @@ def _is_day_first(table: Table, cells: pl.Series, readings: dict[str, Readings])
         rule = f"is ambiguous: the year could be first or last. If it is last: {_ORDER_ADVICE}"
     else:
         return likelier is day_first
-    row = next(row for row, cell in enumerate(cells) if cell and _day_and_clock(cell)[0] in doubtful)
+    row = next(row for row, cell in enumerate(cells) if cell and day_and_clock(cell)[0] in doubtful)
     raise table.fault(cells, row, rule)
 
 

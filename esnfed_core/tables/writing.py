@@ -18,7 +18,7 @@ def write_csv(frame: pl.DataFrame, path: Path) -> None:
     safe.columns = pl.select(_as_text(pl.lit(pl.Series(frame.columns)))).to_series().to_list()
     content = io.BytesIO()
     safe.write_csv(content)
-    write_atomically({Path(path): content.getvalue()})
+    write_atomically({Path(path): content.getvalue()}, private=True)
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:

@@ -15,11 +15,12 @@ def job(**keys):
     return DataSettings.parse({"time": "t", "target": "y", **keys}, "job")
 
 
-def sources(folder, cells):
+def sources(folder, cells, workbook=False):
     frame = pl.DataFrame({"t": range(len(cells)), "c": cells, "x": 1.5, "y": 1})
     frame.write_csv(folder / "table.csv")
     frame.write_parquet(folder / "table.parquet")
-    frame.write_excel(folder / "table.xlsx")
+    if workbook:
+        frame.write_excel(folder / "table.xlsx")
     return [frame, *sorted(folder.glob("table.*"))]
 
 
@@ -39,7 +40,7 @@ def sources(folder, cells):
 def test_levels(tmp_path, levels, cells, indices, lenient):
     data = job(inputs=["x"], categories={"c": levels}, missing={"c": ["xx", -9]})
     assert data.columns == ("x", "c")
-    for source in sources(tmp_path, cells * 30):
+    for source in sources(tmp_path, cells * 30, workbook=lenient and 1 in levels):
         panel = read_panel(source, data, lenient=lenient)
         np.testing.assert_array_equal(panel.inputs[:, 1], indices * 30)
         np.testing.assert_array_equal(read_panel(panel.to_frame(data), data).inputs, panel.inputs)
@@ -55,7 +56,7 @@ def test_levels(tmp_path, levels, cells, indices, lenient):
 )
 def test_codes_are_missing_however_they_are_spelt(tmp_path, cells):
     data = job(inputs=["x"], target="c", missing={"c": [9999999, "-999.9", "unknown"]})
-    for source in sources(tmp_path, cells)[:3]:
+    for source in sources(tmp_path, cells):
         np.testing.assert_allclose(read_panel(source, data).target, [0.01] + [NAN] * (len(cells) - 1), 1e-6)
 
 

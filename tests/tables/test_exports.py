@@ -158,7 +158,7 @@ def test_broken_files_are_refused_with_the_cause(tmp_path, content, message):
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
     with pytest.raises(EsnfedError, match=r"Cannot read .*absent\.csv"):
         read_panel(tmp_path / "absent.csv", JOB)
-    with pytest.raises(EsnfedError, match="is not a file"):
+    with pytest.raises(EsnfedError, match="folder with no Parquet parts"):
         read_panel(tmp_path, JOB)
 
 
