@@ -19,19 +19,18 @@ import polars as pl
 
 from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
-from esnfed_client.guards.sketch import sketch_records
 from esnfed_client.site import Site
 from esnfed_core.datasets import narma10
 from esnfed_core.learning.scaling import Scaling
+from esnfed_core.precision import Precision
 from esnfed_core.reservoir.settings import ReservoirSettings
-from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.rounds import GramProduct
 from esnfed_protocols.queries.statistics import Grams
 from esnfed_protocols.roster import make_identities
-from esnfed_protocols.secure_sum import masks, ring
-from esnfed_protocols.secure_sum.member import Member, Secrets
+from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
+from esnfed_protocols.secure_sum.packing import Packing, RunningTotal
 from esnfed_server.federation.federation import Federation
 from esnfed_server.run import train
 from esnfed_simulations.local import local_transport
@@ -86,24 +85,21 @@ def sum_seconds(n_sites: int, nodes: int, query: Any, masked: bool, repeats: int
 def our_masking(vectors: list[Any]) -> tuple[float, Any]:
     """One site's seconds from fresh keys to its upload, and the total."""
     identities = make_identities(f"site{number}" for number in range(len(vectors)))
-    members = {identity.name: Member(identity, b"run", Secrets()) for identity in identities}
-    field = ring.ring_for(raw_units=False)
-    total, self_masks = np.zeros(field.shape(len(vectors[0])), np.uint32), []
-    seconds, adverts = timed(lambda: {name: member.advertise(3) for name, member in members.items()})
-    sharing, sealed = timed(lambda: {name: member.share(adverts) for name, member in members.items()})
-    for (name, member), vector in zip(members.items(), vectors, strict=True):
-        keying, own = timed(
-            member.upload_masks, {sender: sealed[sender][name] for sender in sealed}, b"query"
-        )
-        masking, upload = timed(field.mask, vector, own)
-        seconds += keying + masking
-        ring.add(total, upload)
-        self_masks.append((own[0][0], -1))
-    return (seconds + sharing) / len(vectors), field.unmask(total, self_masks)
+    sites = {identity.name: PairwiseMasks(identity, b"run", 3, MaskSecrets()) for identity in identities}
+    packing = Packing([(len(vectors[0]), Precision.of(4, 59))], len(vectors))
+    total = RunningTotal(packing)
+    seconds, cohort = timed(lambda: {name: site.signed_key() for name, site in sites.items()})
+    for site, vector in zip(sites.values(), vectors, strict=True):
+        agreeing, _ = timed(site.join, cohort)
+        keying, masks = timed(site.for_sum, 1, b"query")
+        masking, upload = timed(packing.mask, vector, masks)
+        seconds += agreeing + keying + masking
+        total.add_masked(upload)
+    return seconds / len(vectors), total.read()
 
 
 def flower_masking(vectors: list[Any]) -> tuple[float, Any]:
-    """The same three stages of Flower's client, with its workflow's default ranges."""
+    """The same work in three stages of Flower's client, with its workflow's default ranges."""
     os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
     from flwr.client.mod.secure_aggregation.secaggplus_mod import (
         SecAggPlusState,
@@ -120,7 +116,7 @@ def flower_masking(vectors: list[Any]) -> tuple[float, Any]:
     settings = {
         Key.SAMPLE_NUMBER: n,
         Key.SHARE_NUMBER: n,
-        Key.THRESHOLD: masks.threshold(n),
+        Key.THRESHOLD: 2 * n // 3 + 1,
         Key.CLIPPING_RANGE: clip,
         Key.TARGET_RANGE: levels,
         Key.MOD_RANGE: modulus,
@@ -188,7 +184,7 @@ def whole_sums() -> None:
 
 
 def disk_sync_seconds() -> float:
-    """A masked sum waits for two of these at each site, and an unmasked one for one."""
+    """A sum waits for one of these at each site."""
     with tempfile.TemporaryFile(buffering=0) as file:
         return statistics.median(
             timed(lambda: (file.write(bytes(400)), os.fsync(file)))[0] for _ in range(50)
@@ -200,10 +196,6 @@ def at_scale() -> None:
     with local_sites(1000, Policy.permitting(job, 1000), job) as (sites, folder):
         seconds, _ = timed(train, job, local_transport(sites), sites[0].identity.roster, folder)
     print(f"| Training at 1,000 unmasked sites of 1,000 rows, 200 nodes | {seconds:.1f} s |")
-    job = Job.of({"data": {"inputs": list("abcd"), "target": "y"}, "task": {"kind": "regress"}})
-    frame = pl.DataFrame(np.random.default_rng(0).normal(size=(5_000_000, 5)), schema=list("abcdy"))
-    seconds, _ = timed(sketch_records, read_panel(frame, job.data), job, {})
-    print(f"| The repeat guard's sketch of 5 million rows, 5 columns | {seconds:.2f} s |")
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ import typer
 
 from esnfed_core.errors import EsnfedError
 
-# The other entries are the protocol's keys, signatures and acknowledgements.
+# The other entries are acknowledgements.
 _WORDS = {
     "opened": "opened the run",
     "answered": "sent unmasked",
     "uploaded": "sent masked",
-    "unmasked": "released shares",
+    "other roster": "was absent",
     "refused": "refused",
     "approved": "approved",
     "withdrawn": "withdrawn",
@@ -22,7 +22,7 @@ _WORDS = {
 def audit(
     log: Annotated[Path, typer.Argument(help="A site's folder, or its audit.jsonl.")],
     run: Annotated[str | None, typer.Option(help="List only this run.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List keys and signatures too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List acknowledgements too.")] = False,
 ) -> None:
     """List what has left a site, and verify its audit log's hash chain."""
     from esnfed_client.guards.audit import AUDIT_FILE, AuditLog

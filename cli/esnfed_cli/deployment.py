@@ -29,6 +29,8 @@ def _column(meaning: str) -> Any:
     return typer.Option(metavar="COLUMN", help=meaning)
 
 
+ABSENCES = typer.Option(help="Let a run go on without some sites. The hub could then work out their totals.")
+
 hub_app = typer.Typer(help="Set up and run the coordinator.", no_args_is_help=True)
 site_app = typer.Typer(help="Set up and run one institution's node.", no_args_is_help=True)
 
@@ -40,11 +42,12 @@ def hub_init(
     port: Annotated[int, PORT] = 9092,
     stream_port: Annotated[int, STREAM_PORT] = 9093,
     listen: Annotated[str | None, LISTEN] = None,
+    allow_absences: Annotated[bool, ABSENCES] = False,
 ) -> None:
     """Make the hub's keys and an empty roster."""
-    from esnfed_deploy.provision import create_hub
+    from esnfed_deploy.provision import create_hub, set_absences
 
-    create_hub(folder, host, port, stream_port, listen)
+    set_absences(create_hub(folder, host, port, stream_port, listen), allow_absences)
     print(f"Made a hub in {folder}. Open ports {port} and {stream_port} to the sites, and add their cards.")
 
 
@@ -70,12 +73,19 @@ def hub_revoke(folder: HubFolder, name: Annotated[str, typer.Argument(help="The 
 
 
 @hub_app.command("roster")
-def hub_roster(folder: HubFolder) -> None:
-    """Show the roster and its fingerprint."""
+def hub_roster(folder: HubFolder, allow_absences: Annotated[bool | None, ABSENCES] = None) -> None:
+    """Show the roster and its fingerprint, or change whether it allows absences."""
+    from esnfed_deploy.provision import set_absences
+
     consortium = _hub(folder).consortium()
+    if allow_absences not in (None, consortium.allow_absences):
+        set_absences(_hub(folder), not consortium.allow_absences)
+        return _announce_roster(folder)
     print(f"Sites: {', '.join(card.name for card in consortium.sites) or 'none yet'}")
+    print(f"Absences: {'allowed' if consortium.allow_absences else 'none'}")
     if consortium.sites:
         print(f"Fingerprint: {consortium.fingerprint}")
+    return None
 
 
 @hub_app.command("start")
@@ -169,6 +179,11 @@ def site_join(
     consortium = Consortium.load(roster)
     join(_site(folder), consortium, fingerprint)
     print(f"Joined {', '.join(card.name for card in consortium.sites)} at the hub {consortium.host}.")
+    if consortium.allow_absences:
+        print(
+            "This roster allows absences. By comparing totals with and without this site, the hub could work "
+            "out this site's own, such as its size and its default rate, in private runs too."
+        )
 
 
 @site_app.command("start")
@@ -232,6 +247,7 @@ def provision(
     host: Annotated[str, HOST] = "127.0.0.1",
     port: Annotated[int, PORT] = 9092,
     stream_port: Annotated[int, STREAM_PORT] = 9093,
+    allow_absences: Annotated[bool, ABSENCES] = False,
 ) -> None:
     """Make every party's keys at once, for a trial in which one person owns them all."""
     from esnfed_client.guards.policy import Policy
@@ -242,7 +258,9 @@ def provision(
     refuse_repeated_names(names)
     settings = Job.load(job) if job else None
     policy = Policy.permitting(settings, len(names)) if settings else Policy()
-    _, sites = create_trial(folder, dict.fromkeys(names, policy), host, port, stream_port)
+    _, sites = create_trial(
+        folder, dict.fromkeys(names, policy), host, port, stream_port, allow_absences=allow_absences
+    )
     if settings:
         approve_everywhere(sites.values(), settings)
     print(f"Made {folder / 'hub'}, and a folder for each site in {folder / 'sites'}.")

@@ -9,10 +9,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from esnfed_client.guards.approvals import Approvals
-from esnfed_client.guards.guard import RepeatGuard
 from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
-from esnfed_client.guards.sketch import sketch_records
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
@@ -25,7 +23,7 @@ from esnfed_protocols.answer import count_values, flatten
 from esnfed_protocols.digest import SHOWN_DIGITS, job_digest
 from esnfed_protocols.job import Job
 from esnfed_protocols.messages import Open
-from esnfed_protocols.privacy.mechanism import sharers, site_deviation, with_noise
+from esnfed_protocols.privacy.mechanism import site_deviation, with_noise
 from esnfed_protocols.queries import Query
 from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
 from esnfed_protocols.roster import Identity
@@ -57,7 +55,7 @@ class GuardedWorkspace:
         state.data_tag = state.data_tag or self._data_tag
         return self._data_tag
 
-    def release(self, query: Query, state: ReleaseState, *, n_masking: int) -> Floats:
+    def release(self, query: Query, state: ReleaseState, *, n_sharers: int) -> Floats:
         """Every value that leaves the site comes from here. The run masks it, and the site audits it."""
         self._check_approval()
         workspace = self._workspace
@@ -67,18 +65,16 @@ class GuardedWorkspace:
             raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
         self._policy.check_query(query, self._rows_to_count)
         shapes = query.shapes(self.job)
-        count_values(query, shapes, masked=n_masking > 0)
+        count_values(query, shapes)
         if state.answers >= self._policy.max_answers:
             raise Refusal(f"this run has had its policy's max_answers of {self._policy.max_answers:,}")
         state.answers += 1
         if isinstance(query, NoisyQuery):
-            deviation = self._charge(query, n_masking)
+            deviation = self._charge(query, n_sharers)
             return with_noise(flatten(workspace.answer(query), shapes), deviation)
         workspace.memory = state.memory
         values = flatten(workspace.answer(query), shapes)
         state.memory = workspace.memory
-        if self.guard:
-            self.guard.admit_records()
         return values
 
     def receive(self, files: Mapping[str, bytes], state: ReleaseState) -> None:
@@ -108,15 +104,6 @@ class GuardedWorkspace:
         return job
 
     @cached_property
-    def guard(self) -> RepeatGuard | None:
-        policy = self._policy
-        # Noise does the guard's work in a private run, where its refusals would tell of the data.
-        if self._private or (policy.allow_cohort_changes and policy.min_new_records == 0):
-            return None
-        sketch = sketch_records(self._workspace.panel, self.job, policy.file.columns, self._data)
-        return RepeatGuard(self._folder, policy, sketch)
-
-    @cached_property
     def digest(self) -> str:
         return job_digest(self.job)
 
@@ -141,15 +128,13 @@ class GuardedWorkspace:
         policy = self._policy
         return Ledger(self._folder, policy.total_epsilon, policy.total_delta, policy.unit_of(self.job))
 
-    def _charge(self, query: NoisyQuery, n_masking: int) -> float:
+    def _charge(self, query: NoisyQuery, n_sharers: int) -> float:
         """Pay for the answer. Returns the deviation of the noise that this site must add to it."""
         privacy = self.job.privacy
         # Shares add up, except between the training and the held-out units of one cut.
         cut = "whole" if query.blocks is None else f"blocks of {query.blocks.span}"
         part = int(query.held_out and parts_are_disjoint(self.job))
         self._ledger.charge(self._opening.run, self._opening.job, privacy, cut, part, query.share)
-        # A job without secure aggregation relies on no peer's noise, even if the hub asks for masks.
-        n_sharers = sharers(n_masking, masked=privacy.secure_aggregation)
         return site_deviation(query.sensitivity, query.share * privacy.rho, n_sharers)
 
     @property

@@ -12,14 +12,14 @@ from esnfed_client.release import GuardedWorkspace, ReleaseState
 from esnfed_core.errors import Refusal
 from esnfed_core.tables import Source
 from esnfed_core.wire import Blob
-from esnfed_protocols import codec
 from esnfed_protocols import messages as m
-from esnfed_protocols.answer import decode_query
+from esnfed_protocols.answer import decode_query, packing_of
+from esnfed_protocols.pieces import join_pieces
+from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.queries import Query
 from esnfed_protocols.queries.private import NoisyQuery
 from esnfed_protocols.roster import Identity
-from esnfed_protocols.secure_sum.member import Member, Secrets
-from esnfed_protocols.secure_sum.ring import ring_for
+from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
 
 
 class RunState(BaseModel):
@@ -29,7 +29,8 @@ class RunState(BaseModel):
     step: int = 0
     used_at: float = Field(default_factory=time.time)
     released: ReleaseState = Field(default_factory=ReleaseState)
-    secrets: Secrets = Field(default_factory=Secrets)
+    secrets: MaskSecrets = Field(default_factory=MaskSecrets)
+    pieces: dict[bytes, Blob] = {}  # of recent queries, by digest
     last_request: bytes = b""
     last_reply: Blob = b""
 
@@ -38,7 +39,7 @@ class RunState(BaseModel):
 class Served:
     """An outcome, and what the audit log says of it."""
 
-    outcome: m.Outcome
+    outcome: m.AnyReply
     detail: str = ""
     cohort: tuple[str, ...] = ()
 
@@ -59,17 +60,8 @@ class SiteRun:
                 return self._open()
             case m.Ask():
                 return self._ask(request)
-            case m.Advertise():
-                return Served(m.Advertised(advert=self._advertise()))
-            case m.Share():
-                sealed = self._member.share(request.adverts)
-                return Served(m.Shared(sealed=sealed), cohort=tuple(sealed))
             case m.Upload():
                 return self._upload(request)
-            case m.Confirm():
-                return self._confirm(request)
-            case m.Unmask():
-                return self._unmask(request)
             case m.Deliver():
                 self._workspace.receive(request.files, self.state.released)
                 return Served(m.Done(), f"received {', '.join(request.files)}")
@@ -83,46 +75,43 @@ class SiteRun:
             site=name,
             data_tag=tag,
             signature=self._identity.sign(m.opening_statement(self._context, name, tag)),
-            advert=self._advertise() if job.privacy.secure_aggregation else None,
+            key=self._masks.signed_key() if job.privacy.secure_aggregation else None,
         )
         return Served(opened, f"{summary_of(job)}, {self._workspace.terms}")
 
     def _ask(self, request: m.Ask) -> Served:
-        query = decode_query(request.query)
+        query = decode_query(join_pieces(request.query, self.state.pieces)[0])
         # Opening the run has checked that the policy agrees to a job without masks.
         if query.summed and self._workspace.job.privacy.secure_aggregation:
             raise Refusal(f"this job uses secure aggregation, so it answers {query.kind} only under masks")
-        values = self._workspace.release(query, self.state.released, n_masking=0)
+        values = self._workspace.release(query, self.state.released, n_sharers=1)
         return Served(m.Answered(values=values), _described(query), (self._identity.name,))
 
     def _upload(self, request: m.Upload) -> Served:
-        query = decode_query(request.query)
-        masks = self._member.upload_masks(request.sealed, codec.digest(request.query))
-        values = self._workspace.release(query, self.state.released, n_masking=len(request.sealed))
-        masked = ring_for(query.raw_units).mask(values, masks)
-        uploaded = m.Uploaded(masked=masked, next_advert=self._advertise())
-        return Served(uploaded, _described(query), tuple(sorted(request.sealed)))
-
-    def _confirm(self, request: m.Confirm) -> Served:
-        signature = self._member.confirm(request.survivors)
-        survivors = tuple(sorted(set(request.survivors)))
-        if guard := self._workspace.guard:
-            guard.check_cohort(survivors)
-        return Served(m.Confirmed(signature=signature), cohort=survivors)
-
-    def _unmask(self, request: m.Unmask) -> Served:
-        survivors, shares = self._member.unmask(request.signatures)
-        next_sealed = self._member.share(request.next_adverts)
-        if guard := self._workspace.guard:
-            guard.admit_cohort(survivors)
-        return Served(m.Unmasked(shares=shares, next_sealed=next_sealed), cohort=survivors)
-
-    def _advertise(self) -> m.Advert:
-        return self._member.advertise(self._min_cohort)
+        job = self._workspace.job
+        if not job.privacy.secure_aggregation:
+            raise Refusal("this job has no secure aggregation")
+        content, digest = join_pieces(request.query, self.state.pieces)
+        query = decode_query(content)
+        if request.cohort is not None:
+            self._masks.join(request.cohort)
+        masks = self._masks.for_sum(request.step, digest + bytes([request.widened]))
+        cohort = self.state.secrets.cohort
+        packing = packing_of(query, query.shapes(job), len(cohort), widened=request.widened)
+        n_sharers = sharers(
+            len(cohort), masked=True, min_cohort=max(key.min_cohort for key in cohort.values())
+        )
+        values = self._workspace.release(query, self.state.released, n_sharers=n_sharers)
+        # In a private run, not even an overflow may tell of the data.
+        overflowed = job.privacy.epsilon is None and not packing.holds(values)
+        if overflowed and request.widened:
+            raise Refusal("its answer is too large for a sum. Run `esnfed check` there, for extreme values")
+        masked = packing.mask(values, masks, overflowed=overflowed)
+        return Served(m.Uploaded(masked=masked), _described(query), tuple(cohort))
 
     @property
-    def _member(self) -> Member:
-        return Member(self._identity, self._context, self.state.secrets)
+    def _masks(self) -> PairwiseMasks:
+        return PairwiseMasks(self._identity, self._context, self._min_cohort, self.state.secrets)
 
 
 def _described(query: Query) -> str:

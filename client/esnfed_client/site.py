@@ -60,6 +60,8 @@ class Site:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             message = m.unpack_request(request)
+            if isinstance(message, m.Open) and message.roster != self.identity.roster.fingerprint:
+                return self._send(message, request_hash, self._on_other_roster(message))
             found = self._find_run(message)
         except Exception as error:
             return self._send(message, request_hash, self._refuse(message, error))
@@ -113,14 +115,15 @@ class Site:
             entry = self._runs.get(message.run)
             if not isinstance(message, m.Open):
                 return entry
-            if message.roster != self.identity.roster.fingerprint:
-                raise Refusal(
-                    f"its roster ({self.identity.roster.fingerprint[:16]}) is not the hub's "
-                    f"({message.roster[:16]}). Run `esnfed site join` there, with the hub's current roster"
-                )
             if entry is None or m.run_context(entry[0].state.opening) != m.run_context(message):
                 entry = self._runs[message.run] = self._new_run(RunState(opening=message))
             return entry
+
+    def _on_other_roster(self, opening: m.Open) -> Served:
+        own, hubs = self.identity.roster.fingerprint[:16], opening.roster[:16]
+        detail = f"its roster ({own}) is not the hub's ({hubs}). Run `esnfed site join` with the current one"
+        logger.warning("%s cannot take part: %s", self.name, detail)
+        return Served(m.OtherRoster(), detail)
 
     def _new_run(self, state: RunState) -> tuple[SiteRun, threading.Lock]:
         return SiteRun(state, self.identity, self._data, self.policy, self.folder), threading.Lock()

@@ -9,7 +9,8 @@ import grpc
 
 from esnfed_client.kit import SiteKit
 from esnfed_core.errors import Refusal
-from esnfed_protocols.consortium import is_loopback, join_address, private_pem
+from esnfed_protocols.consortium import join_address, private_pem
+from esnfed_protocols.proxy import proxy_for
 from esnfed_protocols.stream import CHANNEL_OPTIONS, METHOD, SERVICE, frames, read_message
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,14 @@ def answer_stream(kit: SiteKit, certificate: bytes, handle: Callable[[bytes], by
     credentials = grpc.ssl_channel_credentials(
         hub.authority.encode(), private_pem(kit.node_key()), certificate
     )
+    proxy = proxy_for(hub.host)
+    if proxy and not proxy.startswith("http://"):
+        raise Refusal(
+            "can join the stream only through an http:// proxy. Use one, or train with --no-stream."
+        )
     options = [
         *CHANNEL_OPTIONS,
-        ("grpc.enable_http_proxy", int(not is_loopback(hub.host))),
+        ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
         ("grpc.use_local_subchannel_pool", 1),
     ]

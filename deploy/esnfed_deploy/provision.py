@@ -104,14 +104,25 @@ def revoke_site(kit: HubKit, name: str) -> None:
     write_atomically({kit.roster_file: _changed(kit, sites=kept).to_toml()})
 
 
+def set_absences(kit: HubKit, allowed: bool) -> None:
+    write_atomically({kit.roster_file: _changed(kit, allow_absences=allowed).to_toml()})
+
+
 def create_trial(
-    folder: Path, policies: Mapping[str, Policy], host: str, port: int, stream_port: int
+    folder: Path,
+    policies: Mapping[str, Policy],
+    host: str,
+    port: int,
+    stream_port: int,
+    *,
+    allow_absences: bool = False,
 ) -> tuple[HubKit, dict[str, SiteKit]]:
     """A whole consortium, in `hub` and `sites/NAME`. Whoever makes it has seen every key: for trials only."""
     Roster({name: number.to_bytes(32) for number, name in enumerate(policies)})  # the names become folders
     hub = create_hub(folder / "hub", host, port, stream_port)
     sites = {name: create_site(folder / "sites" / name, name, policy) for name, policy in policies.items()}
     add_sites(hub, [site.card() for site in sites.values()])
+    set_absences(hub, allow_absences)
     consortium = hub.consortium()
     for site in sites.values():
         join(site, consortium, consortium.fingerprint)

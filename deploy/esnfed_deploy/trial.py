@@ -39,7 +39,7 @@ class Trial:
     module = "esnfed_deploy.child"
 
     def __init__(self, folder: Path, policies: Mapping[str, Policy], host: str = "127.0.0.1") -> None:
-        self.hub, self.sites = create_trial(folder, policies, host, *free_ports(2))
+        self.hub, self.sites = create_trial(folder, policies, host, *free_ports(2), allow_absences=True)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:

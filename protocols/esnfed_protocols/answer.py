@@ -8,30 +8,46 @@ from pydantic import TypeAdapter
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
+from esnfed_core.precision import ANY_UNITS, STANDARDISED
 from esnfed_protocols import codec
+from esnfed_protocols.privacy import mechanism
 from esnfed_protocols.queries import AnyQuery, Query
 from esnfed_protocols.queries.base import Shapes
-from esnfed_protocols.secure_sum.ring import ring_for
+from esnfed_protocols.queries.private import NoisyQuery
+from esnfed_protocols.secure_sum.packing import Packing
 
 _QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)
 _MAX_ANSWER_BYTES = codec.MAX_MESSAGE_BYTES - codec.MAX_OUTLINE_BYTES
 
 
-def decode_query(content: bytes) -> Query:
-    # A copy, because Numba compiles a second kernel for arrays that are read-only.
-    return codec.decode(bytearray(content), _QUERY)
+def decode_query(content: bytearray) -> Query:
+    return codec.decode(content, _QUERY)
 
 
-def count_values(query: Query, shapes: Shapes, *, masked: bool) -> int:
+def count_values(query: Query, shapes: Shapes) -> int:
     """The answer's length. Both ends call this before any work, to refuse one that could not be sent."""
     n_values = sum(math.prod(shape) for shape in shapes.values())
-    n_bytes = 8 * n_values * (ring_for(query.raw_units).words if masked else 1)
+    _check_size(query, 8 * n_values)
+    return n_values
+
+
+def packing_of(query: Query, shapes: Shapes, n_sites: int, *, widened: bool = False) -> Packing:
+    precision = ANY_UNITS if query.raw_units else STANDARDISED
+    if isinstance(query, NoisyQuery):
+        precision = mechanism.PRECISION
+    elif widened:
+        precision = precision.widened()
+    packing = Packing([(math.prod(shape), precision) for shape in shapes.values()], n_sites)
+    _check_size(query, packing.n_bytes)
+    return packing
+
+
+def _check_size(query: Query, n_bytes: int) -> None:
     if n_bytes > _MAX_ANSWER_BYTES:
         raise Refusal(
             f"An answer to the {query.kind} query would take {n_bytes >> 20:,} MB, and the limit is "
             f"{_MAX_ANSWER_BYTES >> 20:,} MB. Lower reservoir.size or validation.folds."
         )
-    return n_values
 
 
 def flatten(answer: Mapping[str, Floats], shapes: Shapes) -> Floats:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from esnfed_core.errors import Refusal
 
-# Twelve masked Gram triangles of a 4,000-node reservoir.
+# Twenty exact Gram triangles of a 4,000-node reservoir.
 MAX_MESSAGE_BYTES = 3 << 29
 MAX_OUTLINE_BYTES = 1 << 20
 _ALIGNMENT = 16
@@ -32,6 +32,10 @@ class Malformed(Refusal):
 
 
 def encode(model: BaseModel, prefix: bytes = b"") -> bytes:
+    return b"".join([prefix, *encoded_parts(model)])
+
+
+def encoded_parts(model: BaseModel) -> list[Buffer]:
     buffers: list[memoryview] = []
 
     def set_aside(value: Any) -> Any:
@@ -43,14 +47,14 @@ def encode(model: BaseModel, prefix: bytes = b"") -> bytes:
         return msgpack.ExtType(_ARRAY, msgpack.packb((value.dtype.str, value.shape)))
 
     outline = msgpack.packb(model.model_dump(), default=set_aside)
-    parts: list[Buffer] = [prefix, len(outline).to_bytes(4, "little"), outline]
+    parts: list[Buffer] = [len(outline).to_bytes(4, "little"), outline]
     size = 4 + len(outline)
     for buffer in buffers:
         padding = -size % _ALIGNMENT
         parts += (bytes(padding), buffer)
         size += padding + len(buffer)
     _check_size(len(outline), size)
-    return b"".join(parts)
+    return parts
 
 
 def decode(content: Buffer, schema: TypeAdapter[Decoded]) -> Decoded:

@@ -19,7 +19,8 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 class KitFile(SettingsFile):
     def to_toml(self) -> bytes:
-        return tomli_w.dumps(self.model_dump(mode="json"), multiline_strings=True).encode()
+        latest = {"version": type(self).model_fields["version"].default}
+        return tomli_w.dumps(self.model_dump(mode="json") | latest, multiline_strings=True).encode()
 
 
 class Card(KitFile):
@@ -41,10 +42,12 @@ class Card(KitFile):
 class Consortium(KitFile):
     """Where the hub is, the authority that vouches for it, and who takes part."""
 
+    version: int = 2
     host: str
     port: Port
     stream_port: Port
     authority: str
+    allow_absences: bool = False
     sites: tuple[Card, ...] = ()
 
     @field_validator("host")
@@ -75,11 +78,12 @@ class Consortium(KitFile):
 
     @property
     def roster(self) -> Roster:
-        return Roster({card.name: bytes.fromhex(card.signing_key) for card in self.sites})
+        keys = {card.name: bytes.fromhex(card.signing_key) for card in self.sites}
+        return Roster(keys, allows_absences=self.allow_absences)
 
     @property
     def fingerprint(self) -> str:
-        """The fingerprint of the sites' keys, then that of the hub's authority."""
+        """The fingerprint of the sites' keys and the rule on absences, then that of the hub's authority."""
         return f"{self.roster.fingerprint}/{hashlib.sha256(self.authority.encode()).hexdigest()[:32]}"
 
 

@@ -11,6 +11,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.wire import Blob, Wire, WireArray, WireFloats
 from esnfed_protocols import codec
 from esnfed_protocols.codec import Malformed
+from esnfed_protocols.pieces import Piece
 from esnfed_protocols.roster import NAME_PATTERN
 
 MAX_MASKED_SITES = 256
@@ -22,15 +23,12 @@ Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 BySite = Annotated[dict[Name, Value], Field(max_length=MAX_MASKED_SITES)]
 Bytes32 = Annotated[bytes, Field(strict=True, min_length=32, max_length=32)]
 Signature = Annotated[bytes, Field(strict=True, min_length=64, max_length=64)]
-# Two 32-byte shares and AES-GCM's tag.
-SealedShares = Annotated[bytes, Field(strict=True, min_length=80, max_length=80)]
 
 
-class Advert(Wire):
-    """A site's public keys for one sum, and the smallest cohort that it will be counted in."""
+class SignedKey(Wire):
+    """A site's key for a run's masks, and the smallest cohort that it will be counted in."""
 
-    channel_key: Bytes32
-    mask_key: Bytes32
+    public: Bytes32
     min_cohort: int = Field(ge=1, lt=1 << 16)
     signature: Signature
 
@@ -51,33 +49,16 @@ class Ask(Request):
     """For an answer without masks."""
 
     kind: Literal["ask"] = "ask"
-    query: Blob
-
-
-class Advertise(Request):
-    kind: Literal["advertise"] = "advertise"
-
-
-class Share(Request):
-    kind: Literal["share"] = "share"
-    adverts: BySite[Advert]
+    query: tuple[Piece, ...]
 
 
 class Upload(Request):
+    """For an answer under masks."""
+
     kind: Literal["upload"] = "upload"
-    query: Blob
-    sealed: BySite[SealedShares]  # by sender
-
-
-class Confirm(Request):
-    kind: Literal["confirm"] = "confirm"
-    survivors: tuple[Name, ...] = Field(max_length=MAX_MASKED_SITES)
-
-
-class Unmask(Request):
-    kind: Literal["unmask"] = "unmask"
-    signatures: BySite[Signature]
-    next_adverts: BySite[Advert]
+    query: tuple[Piece, ...]
+    cohort: BySite[SignedKey] | None = None  # None keeps the last one
+    widened: bool = False  # after an answer has broken the query's bounds
 
 
 class Deliver(Request):
@@ -94,7 +75,7 @@ class Opened(Wire):
     site: Name
     data_tag: Bytes32  # says only whether the data is the same as at another opening of this job
     signature: Signature
-    advert: Advert | None
+    key: SignedKey | None
 
 
 class Answered(Wire):
@@ -102,31 +83,9 @@ class Answered(Wire):
     values: WireFloats
 
 
-class Advertised(Wire):
-    kind: Literal["advertised"] = "advertised"
-    advert: Advert
-
-
-class Shared(Wire):
-    kind: Literal["shared"] = "shared"
-    sealed: BySite[SealedShares]  # by recipient
-
-
 class Uploaded(Wire):
     kind: Literal["uploaded"] = "uploaded"
     masked: WireArray
-    next_advert: Advert
-
-
-class Confirmed(Wire):
-    kind: Literal["confirmed"] = "confirmed"
-    signature: Signature
-
-
-class Unmasked(Wire):
-    kind: Literal["unmasked"] = "unmasked"
-    shares: BySite[Bytes32]  # of a survivor's self-mask seed, or of a lost site's mask key
-    next_sealed: BySite[SealedShares]
 
 
 class Done(Wire):
@@ -144,15 +103,19 @@ class Refused(Wire):
     reason: str = Field(max_length=MAX_REASON_CHARACTERS)
 
 
-AnyRequest = Open | Ask | Advertise | Share | Upload | Confirm | Unmask | Deliver | Close
-Outcome = (
-    Opened | Answered | Advertised | Shared | Uploaded | Confirmed | Unmasked | Done | Forgotten | Refused
-)
+class OtherRoster(Wire):
+    """The site has pinned another roster than the hub's, and so is absent."""
+
+    kind: Literal["other roster"] = "other roster"
+
+
+AnyRequest = Open | Ask | Upload | Deliver | Close
+AnyReply = Opened | Answered | Uploaded | Done | Forgotten | OtherRoster | Refused
 
 
 class Reply(Wire):
     step: int  # the request's, or 0 when the site could not read it
-    outcome: Outcome = Field(discriminator="kind")
+    outcome: AnyReply = Field(discriminator="kind")
 
 
 _REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="kind")])

@@ -18,9 +18,12 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 
 class Roster:
-    """Site names and their Ed25519 public keys, 32 raw bytes each."""
+    """Site names and their Ed25519 public keys, 32 raw bytes each.
 
-    def __init__(self, keys: Mapping[str, bytes]) -> None:
+    Unless it `allows_absences`, every total is over all of them.
+    """
+
+    def __init__(self, keys: Mapping[str, bytes], *, allows_absences: bool = False) -> None:
         if not 1 <= len(keys) <= MAX_SITES:
             raise EsnfedError(f"A roster holds 1 to {MAX_SITES:,} sites, but this one has {len(keys):,}.")
         owners: dict[bytes, str] = {}
@@ -36,7 +39,9 @@ class Roster:
                 raise EsnfedError(f"{owners[key]} and {name} have the same key. Each site may join once.")
         self.keys: Mapping[str, bytes] = dict(sorted(keys.items()))
         self.names = tuple(self.keys)
+        self.allows_absences = allows_absences
         listing = "".join(f"{name} {key.hex()}\n" for name, key in self.keys.items())
+        listing += "absences are allowed\n" * allows_absences
         self.fingerprint = hashlib.sha256(listing.encode()).hexdigest()
 
     def signed(self, name: str, statement: bytes, signature: bytes) -> bool:
@@ -76,12 +81,13 @@ def refuse_repeated_names(names: Iterable[str]) -> None:
             raise EsnfedError(f"{name} joined {count} times. Run each site once, under a name of its own.")
 
 
-def make_identities(names: Iterable[str]) -> list[Identity]:
+def make_identities(names: Iterable[str], *, allows_absences: bool = False) -> list[Identity]:
     """Fresh keys on one shared roster, for sites that one person owns."""
     names = list(names)
     refuse_repeated_names(names)
     keys = {name: Ed25519PrivateKey.generate() for name in names}
-    roster = Roster({name: key.public_key().public_bytes_raw() for name, key in keys.items()})
+    public = {name: key.public_key().public_bytes_raw() for name, key in keys.items()}
+    roster = Roster(public, allows_absences=allows_absences)
     return [Identity(name, key, roster) for name, key in keys.items()]
 
 

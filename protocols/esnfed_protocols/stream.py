@@ -16,11 +16,12 @@ METHOD = "Join"
 FRAME_BYTES = 1 << 18
 MORE, LAST = b"\x01", b"\x00"
 
-# Pings find a peer that vanished without closing its connection.
+# Pings find a peer that vanished without closing its connection: within 20 s, TCP must have delivered one.
+# Its answer may take far longer, because a slow proxy queues it behind megabytes of an upload.
 CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 600_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]

@@ -1,7 +1,6 @@
 """Faults on real processes. Each ends in the right model or in a clear failure."""
 
 import json
-import shutil
 import signal
 import subprocess
 import time
@@ -59,7 +58,7 @@ def uploads(running, name):
     return [entry for entry in running.audit(name) if entry.what == "uploaded"]
 
 
-@pytest.mark.parametrize(("kind", "skip"), [("share", 0), ("upload", 1), ("confirm", 0), ("unmask", 1)])
+@pytest.mark.parametrize(("kind", "skip"), [("open", 0), ("upload", 0), ("upload", 2)])
 def test_the_quorum_goes_on_without_a_killed_site(running, tmp_path, kind, skip):
     training = train_until_held(running, IMPATIENT, tmp_path, kind, skip)
     running.kill("bank-d")
@@ -77,20 +76,6 @@ def test_without_a_quorum_the_run_fails_and_names_who_is_missing(running, tmp_pa
             training.result(PATIENCE)
     finally:
         running.processes["bank-d"].send_signal(signal.SIGCONT)
-    assert not (tmp_path / "out").exists()
-
-
-def test_default_policies_refuse_a_total_that_would_expose_the_lost_site(running, tmp_path):
-    kit = running.sites["bank-a"]
-    permissive = kit.policy_file.read_bytes()
-    kit.policy_file.write_text("")
-    shutil.rmtree(kit.folder / "releases", ignore_errors=True)
-    try:
-        training = train_until_held(running, IMPATIENT, tmp_path / "out", "unmask")
-        with pytest.raises(EsnfedError, match=r"bank-a refused: .* bring back bank-d"):
-            training.result(PATIENCE)
-    finally:
-        kit.policy_file.write_bytes(permissive)
     assert not (tmp_path / "out").exists()
 
 

@@ -18,7 +18,6 @@ from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
 from esnfed_client.site import Site
 from esnfed_core import Reservoir, load_model
-from esnfed_core.errors import EsnfedError
 from esnfed_core.tables import read_panel
 from esnfed_deploy.provision import create_trial
 from esnfed_protocols.digest import without_paths
@@ -30,6 +29,9 @@ from esnfed_server.run import train
 from esnfed_simulations.local import local_transport
 
 V1 = Path(__file__).with_name("v1")
+FINGERPRINT = (
+    "fbea7d90dc8c64dd316f246312550753e51ca86ea436285a231115517dea3ae6/14d07c9b01f9d99641b879a78d4b24eb"
+)
 SERIES = pl.read_csv(V1 / "series.csv")
 
 
@@ -67,7 +69,8 @@ def test_a_run_can_still_be_resumed():
 
 def test_kits_open_and_keep_their_layout(tmp_path):
     hub, site = HubKit(V1 / "hub"), SiteKit(V1 / "site")
-    assert site.consortium().fingerprint == hub.consortium().fingerprint
+    assert site.consortium().fingerprint == hub.consortium().fingerprint == FINGERPRINT
+    assert not hub.consortium().roster.allows_absences
     assert site.card() in hub.consortium().sites
     assert (hub.listen(), hub.expiry().year, Policy.load(site.policy_file).min_cohort) == (
         "127.0.0.1",
@@ -87,7 +90,7 @@ def test_the_ledger_still_holds_its_charge():
     assert ledger.epsilons(ledger.charges())[0] == pytest.approx(3)
 
 
-def test_the_audit_log_goes_on_and_the_guard_remembers(tmp_path):
+def test_the_audit_log_goes_on_and_the_old_release_history_stops_nobody(tmp_path):
     shutil.copytree(V1 / "site", tmp_path / "a")
     log = AuditLog(tmp_path / "a" / AUDIT_FILE)
     before = list(log.entries())
@@ -96,7 +99,6 @@ def test_the_audit_log_goes_on_and_the_guard_remembers(tmp_path):
     sites = [Site(each, SERIES[:200], Policy(), tmp_path / each.name) for each in identities]
     for site in sites:
         Approvals(site.folder).grant(without_paths(Job.load(V1 / "forecast/job.toml")))
-    with pytest.raises(EsnfedError, match=r"^a refused.*already in a total with c"):
-        train(Job.load(V1 / "forecast/job.toml"), local_transport(sites), identities[0].roster, tmp_path)
+    train(Job.load(V1 / "forecast/job.toml"), local_transport(sites), identities[0].roster, tmp_path)
     after = list(log.entries())
     assert after[: len(before)] == before != after

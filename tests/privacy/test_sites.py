@@ -16,14 +16,12 @@ from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.learning.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
-from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.queries import private as q
 from esnfed_protocols.queries.base import Features
-from esnfed_protocols.secure_sum.ring import Ring
 from esnfed_server.run import train
-from support.fallible_sites import MOMENTS, Consortium, StandInHub, make_job
+from support.fallible_sites import MOMENTS, Consortium, StandInHub, make_job, pieces_of
 from support.private import private_job, table_for
 
 QUICK = {"timeout": 0.05, "wait": 0.05, "min_sites": 3}
@@ -31,7 +29,7 @@ JOB = private_job(entities=True, federation=QUICK)
 
 
 def consortium_of(folder, n_sites=3, job=JOB, **policy):
-    consortium = Consortium(folder, n_sites, Policy(**policy))
+    consortium = Consortium(folder, n_sites, Policy(**policy), absences=True)
     for seed, name in enumerate(consortium.names):
         consortium.replace(name, table_for(job, 200, seed))
     return consortium
@@ -58,20 +56,26 @@ def assert_variance(noise, times_promised, share=1.0):
     assert stats.normaltest(noise).pvalue > 1e-9
 
 
-@pytest.mark.parametrize(("n_sites", "lost"), [(6, ""), (6, "f"), (6, "ef"), (3, "")])
-def test_the_total_has_the_promised_variance_down_to_the_threshold(tmp_path, n_sites, lost):
-    consortium = consortium_of(tmp_path, n_sites)
+@pytest.mark.parametrize(
+    ("n_sites", "lost", "min_cohort", "colluders"),
+    [(3, "", 3, 1), (4, "", 3, 1), (6, "ef", 3, 1), (6, "", 5, 2), (2, "", 2, 0)],
+)
+def test_the_noise_is_enough_without_that_of_the_colluders(tmp_path, n_sites, lost, min_cohort, colluders):
+    consortium = consortium_of(tmp_path, n_sites, min_cohort=2)
+    consortium.replace("b", policy=Policy(min_cohort=min_cohort))
     consortium.lose(lost, at="upload")
-    total = consortium.sum_once(JOB, blank_gram(0.5))["total"]
-    assert_variance(total, (n_sites - len(lost)) / (2 * n_sites / 3), share=0.5)
+    job, n = private_job(entities=True, federation=QUICK | {"min_sites": 2}), n_sites - len(lost)
+    with consortium.federation(job) as federation:
+        total = federation.sum(blank_gram(0.5))["total"]
+        assert federation.sharers == n - colluders
+    assert_variance(total * np.sqrt((n - colluders) / n), 1, share=0.5)
 
 
-def test_below_the_threshold_no_total_can_be_read(tmp_path):
+def test_a_repeated_sum_has_fresh_noise_and_a_fresh_charge(tmp_path):
     consortium = consortium_of(tmp_path, 6)
     consortium.lose("def", at="upload")
     with pytest.raises(EsnfedError, match="past the job's ε"):
-        consortium.sum_once(JOB, small(1))
-    assert not consortium.replies("unmasked")
+        consortium.sum_once(JOB, small(0.6))
 
 
 def test_without_masks_each_site_adds_all_the_noise(tmp_path):
@@ -83,19 +87,10 @@ def test_without_masks_each_site_adds_all_the_noise(tmp_path):
     assert len(consortium.replies("answered")) == 3
 
 
-def test_a_job_without_masks_gets_all_the_noise_even_if_the_hub_asks_for_masks(tmp_path):
-    consortium = consortium_of(tmp_path, allow_unmasked=True)
+def test_a_job_without_masks_does_not_share_its_noise_if_the_hub_asks_for_masks(tmp_path):
     job = private_job(entities=True, privacy={"secure_aggregation": False})
-    hub, added = StandInHub(consortium, job), []
-    hub.adverts = {name: reply.advert for name, reply in hub.send_all(m.Advertise).items()}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            Ring,
-            "mask",
-            lambda ring, values, masks, mask=Ring.mask: added.append(values) or mask(ring, values, masks),
-        )
-        hub.upload(codec.encode(blank_gram()))
-    assert_variance(added[0], 1)
+    hub = StandInHub(consortium_of(tmp_path, allow_unmasked=True), job)
+    assert "no secure aggregation" in hub.send("a", m.Upload, query=pieces_of(small(1))).reason
 
 
 def test_two_runs_never_share_noise(tmp_path):
@@ -104,13 +99,13 @@ def test_two_runs_never_share_noise(tmp_path):
     assert (first == second).mean() < 1e-3
 
 
-def test_a_run_goes_on_when_a_site_leaves_and_asks_nothing_twice(tmp_path):
+def test_a_run_goes_on_when_a_site_leaves(tmp_path):
     consortium = consortium_of(tmp_path, 6)
     with consortium.federation(JOB) as federation:
         federation.sum(small(0.3))
         consortium.lose("f", at="upload")
         federation.sum(small(0.3))
-        federation.sum(small(0.4))
+        federation.sum(small(0.1))
         assert federation.sites == tuple("abcde")
 
 
@@ -263,7 +258,7 @@ def test_a_job_with_unsummed_queries_that_the_policy_lacks_is_refused_at_its_ope
 
 
 def test_all_that_a_site_says_but_its_noisy_sums_is_the_same_whatever_its_data(tmp_path):
-    """Under the default policy, whose row minimums and repeat guard would refuse a plain run."""
+    """Under the default policy, whose row minimums would refuse a plain run."""
     job = private_job(entities=True, epsilon=0.01, federation=QUICK)
     consortium = consortium_of(tmp_path, job=job, max_operations=1e4)
     usual = consortium.tables["a"]

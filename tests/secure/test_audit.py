@@ -34,7 +34,7 @@ def test_a_release_waits_for_the_disk(consortium, tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", note_sync)
     consortium.sum_once()
-    assert synced == ["uploaded", "unmasked"]
+    assert synced == ["uploaded"]
 
 
 def test_a_site_that_cannot_write_its_log_does_not_answer(consortium, tmp_path):
@@ -51,7 +51,7 @@ def test_a_site_that_cannot_write_its_log_does_not_answer(consortium, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda lines: [line.replace(b"moments", b"nothing") for line in lines], "Line 4 .* was altered"),
+        (lambda lines: [line.replace(b"moments", b"nothing") for line in lines], "Line 3 .* was altered"),
         (lambda lines: lines[:2] + lines[3:], "before line 3 .* removed"),
         (lambda lines: lines[1:], "before line 1 .* removed"),
         (lambda lines: [lines[0], lines[2], lines[1]], "before line 2"),
@@ -86,7 +86,7 @@ def test_the_command_lists_and_verifies(consortium, tmp_path, capsys):
     audit(tmp_path / "a")
     listing = capsys.readouterr().out
     assert "sent masked: moments  cohort a, b, c" in listing
-    assert f"7 entries is intact. Its latest hash is {consortium.audited('a')[-1].hash}" in listing
+    assert f"4 entries is intact. Its latest hash is {consortium.audited('a')[-1].hash}" in listing
     with pytest.raises(EsnfedError, match="no run named 'another'"):
         audit(tmp_path / "a", run="another")
     assert "sent masked" not in capsys.readouterr().out

@@ -3,6 +3,7 @@ import pytest
 
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols.queries.statistics import Moments
+from esnfed_protocols.roster import Identity, Roster
 from support.fallible_sites import Consortium, make_job, make_table
 
 
@@ -62,14 +63,25 @@ def test_other_data_or_another_job_starts_afresh(interrupted):
 def test_a_missing_member_neither_resumes_nor_spoils_the_checkpoint(interrupted):
     consortium, checkpoint = interrupted
     consortium.down.add("d")
-    with pytest.raises(EsnfedError, match="bring back d"):
+    with pytest.raises(EsnfedError, match="d did not connect"):
         iterate(consortium, checkpoint, 6)
     consortium.restart("d")
     assert iterate(consortium, checkpoint, 6)[1] == 0
 
 
+def test_a_checkpoint_of_fewer_sites_than_the_roster_now_needs_is_passed_over(interrupted):
+    consortium, checkpoint = interrupted
+    grown = Consortium(consortium.folder, 5)
+    keys = grown.roster.keys | consortium.roster.keys
+    grown.roster = Roster(keys)
+    for name, old in (grown.identities | consortium.identities).items():
+        grown.identities[name] = Identity(name, old.signing_key, grown.roster)
+    grown.restart(*grown.names)
+    assert iterate(grown, checkpoint, 6)[1] == 6
+
+
 def test_a_site_that_was_not_in_the_saved_cohort_is_left_out(tmp_path):
-    consortium, checkpoint = Consortium(tmp_path, 4), tmp_path / "checkpoint"
+    consortium, checkpoint = Consortium(tmp_path, 4, absences=True), tmp_path / "checkpoint"
     consortium.down.add("d")
     with pytest.raises(Killed):
         iterate(consortium, checkpoint, 2, killed=True)

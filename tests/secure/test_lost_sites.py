@@ -6,102 +6,92 @@ import pytest
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_protocols.queries.statistics import Moments
+from esnfed_protocols.roster import Identity, Roster
 from esnfed_server.federation.federation import CohortChanged
 from support.fallible_sites import MOMENTS, Consortium, make_job, make_table
 
 UNMASKED = make_job(privacy={"secure_aggregation": False})
 
 
+def pin_old_roster(consortium, name):
+    identity = consortium.identities[name]
+    keys = {site: key for site, key in consortium.roster.keys.items() if site != "a"}
+    consortium.identities[name] = Identity(name, identity.signing_key, Roster(keys))
+    consortium.restart(name)
+
+
 @pytest.mark.parametrize("lost", ["a", "cfj"])
-@pytest.mark.parametrize("stage", ["open", "share", "upload", "confirm", "unmask"])
-def test_the_first_total_is_exactly_that_of_the_sites_that_uploaded(tmp_path, stage, lost):
-    consortium = Consortium(tmp_path, 10)
+@pytest.mark.parametrize("stage", ["open", "upload"])
+def test_where_absences_are_allowed_the_total_is_that_of_the_rest(tmp_path, stage, lost):
+    consortium = Consortium(tmp_path, 10, absences=True)
     consortium.lose(lost, at=stage)
-    uploaded = [name for name in consortium.names if name not in lost or stage in ("confirm", "unmask")]
+    rest = [name for name in consortium.names if name not in lost]
     with consortium.federation() as federation:
-        consortium.assert_total_of(uploaded, federation.sum(MOMENTS))
-        assert list(federation.sites) == uploaded
-    assert consortium.requests()["advertise"] == 0, "the sum should be recovered, not redone"
+        consortium.assert_total_of(rest, federation.sum(MOMENTS))
+        assert list(federation.sites) == rest
+    consortium.restart(*lost)
+    consortium.assert_total_of(consortium.names, consortium.sum_once())
 
 
-@pytest.mark.parametrize("stage", ["open", "share", "upload", "confirm", "unmask"])
-def test_past_the_threshold_the_run_stops_and_names_the_lost(tmp_path, stage):
-    consortium = Consortium(tmp_path, 10)
+@pytest.mark.parametrize("stage", ["open", "upload"])
+def test_past_the_quorum_the_run_stops_and_names_the_lost(tmp_path, stage):
+    consortium = Consortium(tmp_path, 10, absences=True)
     consortium.lose("bcfj", at=stage)
     with pytest.raises(EsnfedError, match=r"b, c, f, j .*6 of the 7 sites needed"):
         consortium.sum_once(make_job(federation={"timeout": 0.05}))
-    assert len(consortium.replies("unmasked")) == (6 if stage == "unmask" else 0)
 
 
-def test_a_low_quorum_redoes_the_first_sum_with_fresh_keys(tmp_path):
-    consortium = Consortium(tmp_path, 6)
-    consortium.lose("def", at="upload")
-    consortium.assert_total_of("abc", consortium.sum_once())
-    assert len(consortium.replies("unmasked")) == 3
-
-
-def test_later_sums_take_three_exchanges(tmp_path):
-    consortium = Consortium(tmp_path)
-    with consortium.federation() as federation:
-        federation.sum(MOMENTS)
-        before = federation.traffic.exchanges
-        for _ in range(4):
-            consortium.assert_total_of("abc", federation.sum(MOMENTS))
-        assert federation.traffic.exchanges - before == 12
-    assert federation.traffic.bytes_from_sites == sum(len(reply) for *_, reply in consortium.recording)
-
-
-@pytest.mark.parametrize("stage", ["upload", "confirm", "unmask"])
-@pytest.mark.parametrize("how", ["restarts", "reconnects"])
-@pytest.mark.parametrize("names", ["abc", "abcd"])
-def test_a_member_that_comes_back_is_in_every_total(tmp_path, stage, how, names):
-    consortium = Consortium(tmp_path, len(names))
-    with consortium.federation(make_job(federation={"timeout": 60})) as federation:
-        federation.sum(MOMENTS)
-        consortium.lose("b", stage, then=consortium.restart if how == "restarts" else consortium.down.remove)
-        for _ in range(3):
-            consortium.assert_total_of(names, federation.sum(MOMENTS))
-
-
-def test_a_member_that_uploaded_and_then_died_is_still_in_the_total(tmp_path):
+@pytest.mark.parametrize("stage", ["start", "open", "upload"])
+def test_without_absences_the_run_names_the_site_and_both_ways_on(tmp_path, stage):
     consortium = Consortium(tmp_path, 4)
-    with consortium.federation() as federation:
-        federation.sum(MOMENTS)
-        consortium.lose("c", at="confirm")
-        consortium.assert_total_of("abcd", federation.sum(MOMENTS))
-
-
-def test_a_member_that_stays_away_leaves_no_total_to_subtract(tmp_path):
-    consortium = Consortium(tmp_path, 4)
-    with consortium.federation() as federation:
-        federation.sum(MOMENTS)
-        consortium.lose("d", at="upload")
-        with pytest.raises(CohortChanged, match="d stopped answering"):
-            federation.sum(MOMENTS)
-        assert federation.sites == ("a", "b", "c")
-        with pytest.raises(EsnfedError, match=r"bring back d, wait for new data.*approved_cohorts"):
-            federation.sum(MOMENTS)
-    assert len(consortium.replies("unmasked")) == 4
-
+    consortium.lose("d", at=stage)
+    consortium.down |= {"d"} if stage == "start" else set()
+    with pytest.raises(
+        EsnfedError, match=r"^d .*allows no absences. Train again.*hub revoke.*--allow-absences"
+    ):
+        consortium.sum_once()
     consortium.restart("d")
     consortium.assert_total_of("abcd", consortium.sum_once())
 
 
-@pytest.mark.parametrize(
-    ("policy", "job", "stage"),
-    [
-        (Policy(approved_cohorts=[["c", "a", "b"]]), None, "upload"),
-        (Policy(allow_cohort_changes=True), None, "upload"),
-        (Policy(allow_unmasked=True), UNMASKED, "ask"),
-    ],
-)
-def test_survivors_go_on_where_their_policies_allow(tmp_path, policy, job, stage):
-    consortium = Consortium(tmp_path, 4, policy)
+def test_a_site_on_an_old_roster_is_absent(tmp_path):
+    lenient, strict = (Consortium(tmp_path / str(each), 4, absences=each) for each in (True, False))
+    for consortium in (lenient, strict):
+        pin_old_roster(consortium, "d")
+    lenient.assert_total_of("abc", lenient.sum_once())
+    assert "d must pin the hub's roster" in lenient.notes[0]
+    with pytest.raises(EsnfedError, match=r"^d has pinned another roster.*esnfed site join"):
+        strict.sum_once()
+
+
+def test_a_sum_takes_one_exchange(tmp_path):
+    consortium = Consortium(tmp_path)
+    with consortium.federation() as federation:
+        for _ in range(4):
+            consortium.assert_total_of("abc", federation.sum(MOMENTS))
+    assert consortium.requests() == {"open": 3, "upload": 12, "close": 3}
+    assert federation.traffic.bytes_from_sites == sum(len(reply) for *_, reply in consortium.recording)
+
+
+@pytest.mark.parametrize("stage", ["open", "upload"])
+@pytest.mark.parametrize("how", ["restarts", "reconnects"])
+def test_a_member_that_comes_back_is_in_every_total(tmp_path, stage, how):
+    consortium = Consortium(tmp_path, 4)
+    consortium.lose("b", stage, then=consortium.restart if how == "restarts" else consortium.down.remove)
+    with consortium.federation(make_job(federation={"timeout": 60})) as federation:
+        for _ in range(3):
+            consortium.assert_total_of("abcd", federation.sum(MOMENTS))
+
+
+@pytest.mark.parametrize(("job", "stage"), [(None, "upload"), (UNMASKED, "ask")])
+def test_when_a_member_stays_away_the_rest_start_again(tmp_path, job, stage):
+    consortium = Consortium(tmp_path, 4, Policy(allow_unmasked=True), absences=True)
     with consortium.federation(job) as federation:
         federation.sum(MOMENTS)
         consortium.lose("d", at=stage)
-        with pytest.raises(CohortChanged):
+        with pytest.raises(CohortChanged, match="d stopped answering"):
             federation.sum(MOMENTS)
+        assert federation.sites == ("a", "b", "c")
         consortium.assert_total_of("abc", federation.sum(MOMENTS))
 
 

@@ -45,7 +45,8 @@ def test_another_roster_is_named(tmp_path):
     consortium = Consortium(tmp_path)
     consortium.identities["b"] = make_identities("abc")[1]
     consortium.restart("b")
-    fails(consortium, f"b refused: its roster .* is not the hub's .{consortium.roster.fingerprint[:16]}")
+    fails(consortium, "^b has pinned another roster")
+    assert f"is not the hub's ({consortium.roster.fingerprint[:16]})" in consortium.audited("b")[0].detail
 
 
 def test_a_site_that_joins_twice_is_named(tmp_path):
@@ -61,7 +62,7 @@ def test_a_site_that_joins_twice_is_named(tmp_path):
 def test_sites_that_never_connect_are_named(tmp_path):
     consortium = Consortium(tmp_path)
     consortium.down.add("c")
-    fails(consortium, r"c did not connect, which leaves 2 of the 3 .*federation\.wait")
+    fails(consortium, r"c did not connect.*federation\.wait")
 
 
 def test_a_roster_refuses_bad_names_and_shared_keys():
@@ -90,12 +91,10 @@ def test_too_many_sites_to_mask_are_refused():
     ("tamper", "words"),
     [
         (altering("opened", signature=lambda s: s[::-1]), "b does not hold the key"),
-        (altering("shared", sealed=lambda s: {"a": s["a"]}), "b sent a reply of the wrong shape"),
         (altering("uploaded", masked=lambda a: a[:1]), "b sent a reply of the wrong shape"),
         (altering("uploaded", masked=lambda a: a.astype(float)), "b sent a reply of the wrong shape"),
         (altering("uploaded", masked=lambda a: np.zeros(1 << 18)), "b refused: its reply is larger"),
-        (altering("unmasked", shares=lambda s: {}), "b sent a reply of the wrong shape"),
-        (altering("unmasked", shares=lambda s: s | {"a": s["c"]}), "masks did not cancel"),
+        (altering("uploaded", masked=lambda a: a[::-1]), "masks did not cancel"),
         (
             lambda name, request, reply: reply[:-1] if name == "b" else reply,
             "b refused: its reply is malformed",
@@ -112,9 +111,13 @@ def test_a_wrong_reply_fails_the_run(tmp_path, tamper, words):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [(lambda a: a[:1], "shape"), (lambda a: a * np.nan, "malformed"), (lambda a: a * 1e200, "cannot hold")],
+    [
+        (lambda a: a[:1], "^b .*shape"),
+        (lambda a: a * np.nan, "^b .*malformed"),
+        (lambda a: a * 1e200, "too large"),
+    ],
 )
 def test_a_wrong_unmasked_answer_fails_the_run(tmp_path, change, words):
     consortium = Consortium(tmp_path, policy=Policy(allow_unmasked=True))
     consortium.tamper = altering("answered", values=change)
-    fails(consortium, f"^b .*{words}", make_job(privacy={"secure_aggregation": False}))
+    fails(consortium, words, make_job(privacy={"secure_aggregation": False}))

@@ -14,12 +14,19 @@ from esnfed_core.learning.scaling import Scaling
 from esnfed_core.models.model import MODEL_FILE, Member, Model
 from esnfed_core.models.results import VALIDATED_FILE
 from esnfed_core.reservoir.settings import ReservoirSettings
-from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import count_values
 from esnfed_protocols.queries.base import Features
 from esnfed_protocols.queries.statistics import Grams, Moments
-from support.fallible_sites import MOMENTS, Consortium, StandInHub, assert_refused, make_job, make_table
+from support.fallible_sites import (
+    MOMENTS,
+    Consortium,
+    StandInHub,
+    assert_refused,
+    make_job,
+    make_table,
+    pieces_of,
+)
 
 UNMASKED = make_job(privacy={"secure_aggregation": False})
 
@@ -140,7 +147,7 @@ def filled_with(value):
         (crash, "unexpected fault"),
         (lambda workspace, query: {"count": np.zeros(3)}, "unexpected fault"),
         (filled_with(np.nan), "NaN or infinity"),
-        (filled_with(8675309e200), "cannot hold"),
+        (filled_with(8675309e200), "too large for a sum"),
     ],
 )
 def test_a_faulty_answer_never_leaves(tmp_path, monkeypatch, answer, words):
@@ -152,9 +159,9 @@ def test_a_faulty_answer_never_leaves(tmp_path, monkeypatch, answer, words):
 
 def test_a_4000_node_job_fits_a_message_and_a_larger_one_is_refused_unworked(grams):
     triangle = 4010 * 4011 // 2
-    assert count_values(grams, {"triangles": (11, triangle)}, masked=True) == 11 * triangle
+    assert count_values(grams, {"triangles": (11, triangle)}) == 11 * triangle
     with pytest.raises(EsnfedError, match=r"Lower reservoir\.size or validation\.folds"):
-        count_values(grams, {"triangles": (13, triangle)}, masked=True)
+        count_values(grams, {"triangles": (26, triangle)})
 
 
 def test_a_site_can_be_rebuilt_from_a_snapshot_for_every_message(tmp_path, monkeypatch):
@@ -182,18 +189,18 @@ def test_a_site_can_be_rebuilt_from_a_snapshot_for_every_message(tmp_path, monke
 
 
 def test_open_runs_are_bounded_and_idle_ones_expire(tmp_path, monkeypatch):
-    consortium = Consortium(tmp_path, 1, Policy(max_open_runs=2, idle_minutes=1))
+    consortium = Consortium(tmp_path, 1, Policy(min_cohort=1, max_open_runs=2, idle_minutes=1))
     hubs = [StandInHub(consortium, run=run) for run in ("one", "two", "three")]
-    assert [hub.send("a", m.Advertise).kind for hub in hubs] == ["forgotten", "advertised", "advertised"]
+    assert [hub.upload("a").kind for hub in hubs] == ["forgotten", "uploaded", "uploaded"]
     monkeypatch.setattr("time.time", lambda: 1e11)
-    assert hubs[2].send("a", m.Advertise).kind == "forgotten"
+    assert hubs[2].upload("a").kind == "forgotten"
 
 
 def test_a_reply_that_will_not_be_repeated_is_not_kept(tmp_path):
     consortium = Consortium(tmp_path, 1, Policy(allow_unmasked=True))
     site, ask = (
         consortium.sites["a"],
-        StandInHub(consortium, UNMASKED).pack(m.Ask, query=codec.encode(MOMENTS)),
+        StandInHub(consortium, UNMASKED).pack(m.Ask, query=pieces_of(MOMENTS)),
     )
     reply = site.handle(ask, repeatable=False)
     assert m.unpack_reply(reply).outcome.values.tobytes() not in site.snapshot()

@@ -9,6 +9,7 @@ from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.datasets import narma10
 from esnfed_core.models.model import MODEL_FILE, load_model
+from esnfed_protocols import messages as m
 from esnfed_server.run import train
 from support.fallible_sites import Consortium, make_job, make_table
 
@@ -35,8 +36,8 @@ def trained(consortium, job, table):
     )
 
 
-def narma_consortium(folder, n_sites=3, policy=None, units=(1, 1, 1)):
-    consortium = Consortium(folder, n_sites, policy)
+def narma_consortium(folder, n_sites=3, policy=None, units=(1, 1, 1), absences=False):
+    consortium = Consortium(folder, n_sites, policy, absences=absences)
     for seed, name in enumerate(consortium.names):
         consortium.replace(name, narma_table(seed, units))
     return consortium
@@ -88,13 +89,11 @@ def test_what_the_hub_receives_holds_no_sites_statistics(tmp_path, monkeypatch):
     for form in (values.view("<u8"), values.view(">u8"), (values % 1 * 2.0**64).astype(np.uint64)):
         assert not np.isin(form, windows).any()
 
-    # Uploads look uniform down to the top byte, where an unmasked number has only its sign.
     for name in consortium.names:
-        uploads = [upload.masked for site, upload in consortium.replies("uploaded") if site == name]
-        everything = np.concatenate([upload.view(np.uint8).ravel() for upload in uploads])
-        top = np.concatenate([upload.view(np.uint8)[:, -1] for upload in uploads])
-        for sample in (everything, top):
-            assert stats.chisquare(np.bincount(sample, minlength=256)).pvalue > 1e-9
+        uploads = np.concatenate(
+            [upload.masked for site, upload in consortium.replies("uploaded") if site == name]
+        )
+        assert stats.chisquare(np.bincount(uploads, minlength=256)).pvalue > 1e-9
 
 
 def test_the_same_answer_never_looks_the_same_twice(tmp_path):
@@ -103,16 +102,42 @@ def test_the_same_answer_never_looks_the_same_twice(tmp_path):
         consortium.replace(name, make_table(0))
     consortium.sum_once()
     consortium.sum_once()
-    limbs = np.array([upload.masked.ravel() for _, upload in consortium.replies("uploaded")])
-    assert (limbs[:, None] == limbs).mean(axis=2)[~np.eye(6, dtype=bool)].max() < 0.01
+    sent = np.array([upload.masked for _, upload in consortium.replies("uploaded")])
+    assert (sent[:, None] == sent).mean(axis=2)[~np.eye(6, dtype=bool)].max() < 0.02
 
 
-def test_a_site_lost_between_sums_gives_the_survivors_own_model(tmp_path):
-    table = narma_table(9)
-    consortium = narma_consortium(tmp_path / "four", 4, Policy(approved_cohorts=[["a", "b", "c"]]))
-    consortium.before = lambda name, request: (
-        len(consortium.replies("unmasked")) == 4 and consortium.down.add("d")
-    )
-    survivors = trained(consortium, narma_job(), table)
-    three = trained(narma_consortium(tmp_path / "three"), narma_job(), table)
-    assert np.abs(survivors - three).max() < 1e-6 * table["y"].std()
+@pytest.mark.parametrize("absences", [False, True])
+@pytest.mark.parametrize("after_replying", [False, True])
+def test_a_site_is_killed_at_every_point_of_a_run(tmp_path, absences, after_replying):
+    """It restarts where the roster needs it, and otherwise stays away. The model is never a mixture."""
+    table, job = narma_table(9), narma_job(reservoir={"size": 8}, federation={"timeout": 0.01})
+    whole = narma_consortium(tmp_path / "whole", 4)
+    expected = {"abcd": trained(whole, job, table)}
+    expected["abc"] = trained(narma_consortium(tmp_path / "three"), job, table)
+    kinds = [request.kind for name, request, _ in whole.recording if name == "d"]
+    for point, kind in enumerate(kinds):
+        consortium = narma_consortium(tmp_path / str(point), 4, absences=absences)
+
+        def kill(name, request, consortium=consortium, point=point):
+            if name == "d" and request.step == point + 1:
+                if after_replying:
+                    consortium.handle(name, m.pack(request))
+                consortium.down.add(name)
+                return None if absences else consortium.restart
+            return None
+
+        consortium.before = kill
+        members = "abc" if absences and kind in ("open", "upload") else "abcd"
+        np.testing.assert_array_equal(trained(consortium, job, table), expected[members])
+
+
+def test_a_reservoir_is_sent_once_and_again_only_to_a_site_that_restarts(tmp_path):
+    consortium = narma_consortium(tmp_path)
+    consortium.before = lambda name, request: consortium.restart if (name, request.step) == ("b", 9) else None
+    reservoir = {"size": 100, "input_scaling": [0.1, 0.2], "spectral_radius": [0.8, 0.9]}
+    trained(consortium, narma_job(reservoir=reservoir, strategy={"name": "huber"}), narma_table(9))
+    weights = load_model(tmp_path / "out" / MODEL_FILE).members[0].reservoir.to_arrays()["values"].tobytes()
+    uploads = [(name, request) for name, request, _ in consortium.recording if request.kind == "upload"]
+    sent = [name for name, request in uploads if any(piece.content == weights for piece in request.query)]
+    assert len(uploads) > 3 * 12
+    assert sorted(sent) == ["a", "b", "b", "c"]

@@ -10,10 +10,13 @@ from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
 from esnfed_protocols import messages as m
+from esnfed_protocols.answer import packing_of, unflatten
 from esnfed_protocols.digest import job_digest
 from esnfed_protocols.job import Job
+from esnfed_protocols.pieces import CutQuery
 from esnfed_protocols.queries.statistics import Moments
 from esnfed_protocols.roster import make_identities
+from esnfed_protocols.secure_sum.packing import RunningTotal
 from esnfed_server.federation.federation import Federation
 
 MOMENTS = Moments(center=np.zeros(3))
@@ -48,10 +51,12 @@ def approve_on_opening(site, request):
 class Consortium:
     """Sites a, b, c, ... It is also their transport. Their operators approve any job, if `approving`."""
 
-    def __init__(self, folder, n_sites=3, policy=None, approving=True):
+    def __init__(self, folder, n_sites=3, policy=None, approving=True, absences=False):
         self.folder, self.approving = folder, approving
         self.names = list("abcdefghijklmnop"[:n_sites])
-        self.identities = dict(zip(self.names, make_identities(self.names), strict=True))
+        self.identities = dict(
+            zip(self.names, make_identities(self.names, allows_absences=absences), strict=True)
+        )
         self.roster = self.identities["a"].roster
         self.tables = {name: make_table(seed) for seed, name in enumerate(self.names)}
         self.policies = dict.fromkeys(self.names, policy or Policy())
@@ -132,43 +137,37 @@ class Consortium:
                 afterwards(name)
 
 
+def pieces_of(query):
+    return CutQuery(query).pieces(held=())
+
+
 class StandInHub:
-    """Sends whatever a test tells it to, one stage at a time."""
+    """Sends whatever a test tells it to, to one site at a time."""
 
     def __init__(self, consortium, job=None, run="run"):
-        self.consortium, self.names, self.run, self.step = consortium, consortium.names, run, 0
-        job_json = (job or make_job()).model_dump_json().encode()
-        opening = {"nonce": bytes(32), "job": job_json, "roster": consortium.roster.fingerprint}
-        self.context = m.run_context(m.Open(run=run, step=1, **opening))
-        self.adverts = {name: reply.advert for name, reply in self.send_all(m.Open, **opening).items()}
+        self.consortium, self.job, self.run, self.step = consortium, job or make_job(), run, 0
+        job_json = self.job.model_dump_json().encode()
+        self.opening = {"nonce": bytes(32), "job": job_json, "roster": consortium.roster.fingerprint}
+        self.context = m.run_context(m.Open(run=run, step=1, **self.opening))
+        self.keys = {name: self.send(name, m.Open, step=1, **self.opening).key for name in consortium.names}
 
-    def pack(self, request, **fields):
-        self.step += 1
+    def pack(self, request, step=None, **fields):
+        self.step = step or self.step + 1
         return m.pack(request(run=self.run, step=self.step, **fields))
 
     def send(self, name, request, **fields):
         return m.unpack_reply(self.consortium.handle(name, self.pack(request, **fields))).outcome
 
-    def send_all(self, request, names=None, **fields):
-        return {name: self.send(name, request, **fields) for name in names or self.names}
+    def upload(self, name, query=MOMENTS, cohort=None, step=None):
+        keys = {site: self.keys[site] for site in cohort or self.keys}
+        return self.send(name, m.Upload, step=step, query=pieces_of(query), cohort=keys)
 
-    def share(self):
-        self.sealed = {name: r.sealed for name, r in self.send_all(m.Share, adverts=self.adverts).items()}
-
-    def sealed_for(self, name, senders=None):
-        return {sender: self.sealed[sender][name] for sender in senders or self.sealed}
-
-    def upload(self, query):
-        self.share()
-        self.uploads = {n: self.send(n, m.Upload, query=query, sealed=self.sealed_for(n)) for n in self.names}
-        self.next_adverts = {name: upload.next_advert for name, upload in self.uploads.items()}
-
-    def confirm(self, survivors, signers=None):
-        replies = self.send_all(m.Confirm, signers or survivors, survivors=tuple(survivors))
-        return {name: reply.signature for name, reply in replies.items()}
-
-    def unmask(self, name, signatures):
-        return self.send(name, m.Unmask, signatures=signatures, next_adverts=self.next_adverts)
+    def total_of(self, uploads, query=MOMENTS):
+        shapes = query.shapes(self.job)
+        total = RunningTotal(packing_of(query, shapes, len(uploads)))
+        for upload in uploads:
+            total.add_masked(upload.masked)
+        return unflatten(total.read(), shapes)
 
 
 def assert_refused(outcome, words):

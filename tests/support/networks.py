@@ -1,6 +1,7 @@
 """Bad networks and small disks, made inside the test's own sockets and namespaces."""
 
 import fcntl
+import math
 import os
 import random
 import socket
@@ -66,6 +67,7 @@ class Relay:
     """Passes TCP from 127.0.0.2 to the same ports on 127.0.0.1, until told to cut what is open."""
 
     HOST = "127.0.0.2"
+    bytes_per_second = math.inf
 
     def __init__(self, *ports):
         self._listeners = [socket.create_server((self.HOST, port)) for port in ports]
@@ -99,6 +101,7 @@ class Relay:
     def _pump(self, source, sink):
         with suppress(OSError):
             while data := source.recv(1 << 16):
+                time.sleep(len(data) / self.bytes_per_second)
                 sink.sendall(data)
         self._shut(source, sink)
 

@@ -18,8 +18,8 @@ from esnfed_core.errors import EsnfedError
 
 AUDIT_FILE = "audit.jsonl"
 _START = "0" * 64
-# Replies that hold, or unlock, something computed from the data. Other entries reach the disk with these.
-_RELEASES = ("answered", "uploaded", "unmasked")
+# Replies that hold something computed from the data. Other entries reach the disk with these.
+_RELEASES = ("answered", "uploaded")
 _HASH_KEY = b',"hash":"'
 _HASH_END = b'"}\n'
 _SEAL_BYTES = len(_HASH_KEY) + 64 + len(_HASH_END)

@@ -17,6 +17,8 @@ from esnfed_protocols.queries import AnyQuery, Query
 
 Count = Annotated[int, Field(ge=1)]
 DEFAULT_MAX_EPSILON = 1.0
+# The roster now says whether a total may leave a site out.
+_RETIRED_KEYS = ("approved_cohorts", "allow_cohort_changes")
 
 
 class ApprovalNeeded(NamedTuple):
@@ -37,9 +39,7 @@ class Policy(SettingsFile):
 
     min_cohort: Annotated[int, Field(ge=1, le=256)] = 3
     min_records: Count = 20
-    min_new_records: Annotated[int, Field(ge=0)] = 10
-    approved_cohorts: tuple[frozenset[str], ...] = ()
-    allow_cohort_changes: bool = False
+    min_new_records: Annotated[int, Field(ge=0)] = 10  # in a run that resumes another
 
     # The unit of privacy, in the columns of the site's file.
     require_entity: str | None = None
@@ -61,7 +61,10 @@ class Policy(SettingsFile):
     @model_validator(mode="before")
     @classmethod
     def _from_version_1(cls, table: Any) -> Any:
-        if not isinstance(table, Mapping) or table.get("version") != 1:
+        if not isinstance(table, Mapping):
+            return table
+        table = {key: value for key, value in table.items() if key not in _RETIRED_KEYS}
+        if table.get("version") != 1:
             return table
         # Version 1 wrote its default total into every policy, so a 10 there was nobody's choice.
         return {key: value for key, value in table.items() if (key, value) != ("total_epsilon", 10)} | {
@@ -100,7 +103,6 @@ class Policy(SettingsFile):
             min_cohort=min(3, n_sites, job.quorum(n_sites)),
             min_records=1,
             min_new_records=0,
-            allow_cohort_changes=True,
             total_epsilon=1000,
             total_delta=job.privacy.delta,
             max_nodes=1 << 30,

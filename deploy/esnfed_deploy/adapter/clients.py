@@ -1,4 +1,4 @@
-"""Flower's HTTP clients, changed so that they follow no redirect and reach loopback without a proxy."""
+"""Flower's HTTP clients, changed so that they follow no redirect and use the stream's proxy."""
 
 import ssl
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from flwr.supercore.retry import RetryInvoker
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
-from esnfed_protocols.consortium import is_loopback
 from esnfed_protocols.envelope import MAX_BODY_BYTES
+from esnfed_protocols.proxy import proxy_for
 
 TIMEOUT_SECONDS = 30
 SECRET_HEADER = "esnfed-secret"
@@ -28,7 +28,8 @@ class _Client(ProtobufClient):
         self._base_url, self._interceptors, self._retry_invoker = url, tuple(interceptors), None
         self._client = httpx.Client(
             timeout=TIMEOUT_SECONDS,
-            trust_env=not is_loopback(httpx.URL(url).host),
+            trust_env=False,
+            proxy=proxy_for(httpx.URL(url).host),
             # A redirect would let the hub point a site's requests at any other host.
             follow_redirects=False,
             **options,

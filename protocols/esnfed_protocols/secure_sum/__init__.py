@@ -1,1 +1,1 @@
-"""The secure sum of Bonawitz et al. (2017), on the complete graph, with signed keys and survivor lists."""
+"""The secure sum: each pair of sites shares a mask, which one adds and the other subtracts."""

@@ -1,62 +1,97 @@
-"""What sites and the hub must derive alike: the threshold, what is signed, and the masks' keys."""
+"""A site's masks for one run. It trusts nothing that the hub relays.
 
-from collections.abc import Iterable, Mapping
+When a run opens, each site signs a fresh X25519 key, and each pair derives a secret. A pair's mask for one
+sum is keyed by that secret, the step, the cohort's keys and the query. So no mask serves twice, and masks
+cancel only among sites that were all told the same.
+"""
+
+import hmac
+from collections.abc import Mapping
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from pydantic import BaseModel, Field
 
+from esnfed_core.errors import Refusal
 from esnfed_protocols.codec import digest
-from esnfed_protocols.messages import Advert
-from esnfed_protocols.secure_sum.ring import Mask
+from esnfed_protocols.messages import SignedKey
+from esnfed_protocols.roster import Identity, listed
+from esnfed_protocols.secure_sum.packing import Mask
 
 
-def threshold(n_advertised: int) -> int:
-    """Two thirds, rounded up: the fewest sites in a total. The hub has no say in it."""
-    return -(-2 * n_advertised // 3)
+class MaskSecrets(BaseModel):
+    """All that a site remembers of its masks between two messages. One that restarts makes new ones."""
+
+    private_key: bytes = Field(default_factory=lambda: X25519PrivateKey.generate().private_bytes_raw())
+    cohort: dict[str, SignedKey] = {}
+    cohort_digest: bytes = b""
+    shared: dict[str, bytes] = {}  # with each peer in the cohort
 
 
-def shares_needed(adverts: Mapping[str, Advert]) -> int:
-    """The shares that rebuild a secret, and the signatures that release one.
+class PairwiseMasks:
+    def __init__(self, identity: Identity, run_context: bytes, min_cohort: int, secrets: MaskSecrets) -> None:
+        self._identity = identity
+        self._run_context = run_context
+        self._min_cohort = min_cohort
+        self._secrets = secrets
 
-    Any two groups this large overlap in half the minimum cohort, so fewer dishonest sites than that
-    can neither make two survivor lists win nor take a total past the others' repeat guards.
-    """
-    strictest = max(advert.min_cohort for advert in adverts.values())
-    return max(threshold(len(adverts)), min(strictest, len(adverts)))
+    def signed_key(self) -> SignedKey:
+        public = self._private_key.public_key().public_bytes_raw()
+        signature = self._identity.sign(self._statement(self._identity.name, public, self._min_cohort))
+        return SignedKey(public=public, min_cohort=self._min_cohort, signature=signature)
 
+    def join(self, cohort: Mapping[str, SignedKey]) -> None:
+        """Mask with these sites from now on."""
+        name, secrets, private_key = self._identity.name, self._secrets, self._private_key
+        if cohort.get(name) != self.signed_key():
+            raise Refusal("its own key for this run is missing from the cohort, or was replaced")
+        self._check_members(cohort)
+        secrets.shared = {
+            peer: secrets.shared[peer]
+            if secrets.cohort.get(peer) == key
+            else self._agree(private_key, peer, key)
+            for peer, key in cohort.items()
+            if peer != name
+        }
+        secrets.cohort = dict(sorted(cohort.items()))
+        secrets.cohort_digest = digest(*(key.public + key.signature for key in secrets.cohort.values()))
 
-def setup_context(run_context: bytes, adverts: Mapping[str, Advert]) -> bytes:
-    """Names one set-up. It covers each site's own fresh keys, so nothing bound to it can be replayed."""
-    parts = (
-        name.encode() + advert.channel_key + advert.mask_key + advert.signature
-        for name, advert in sorted(adverts.items())
-    )
-    return digest(b"esnfed setup", run_context, *parts)
+    def for_sum(self, step: int, question: bytes) -> list[Mask]:
+        """Of each pair, the site whose name sorts first adds their mask and the other subtracts it."""
+        name, secrets = self._identity.name, self._secrets
+        if not secrets.cohort:
+            raise Refusal("it has not been told the cohort")
+        context = digest(b"esnfed sum", step.to_bytes(8, "little"), secrets.cohort_digest, question)
+        return [
+            (hmac.digest(shared, context, "sha256"), 1 if name < peer else -1)
+            for peer, shared in secrets.shared.items()
+        ]
 
+    def _check_members(self, cohort: Mapping[str, SignedKey]) -> None:
+        roster = self._identity.roster
+        if strangers := cohort.keys() - roster.keys.keys():
+            raise Refusal(f"its roster does not list {listed(strangers)}")
+        if (absent := roster.keys.keys() - cohort.keys()) and not roster.allows_absences:
+            raise Refusal(f"the cohort leaves out {listed(absent)}, and its roster allows no absences")
+        strictest = max(cohort, key=lambda name: cohort[name].min_cohort)
+        if len(cohort) < cohort[strictest].min_cohort:
+            raise Refusal(
+                f"a total over {len(cohort)} sites is below the minimum cohort of "
+                f"{cohort[strictest].min_cohort} (min_cohort in {strictest}'s policy). Bring in more sites"
+            )
 
-def sum_context(setup: bytes, sharers: Iterable[str], query_digest: bytes) -> bytes:
-    """Names one sum. Masks cancel only between sites that were given the same query and the same peers."""
-    return digest(b"esnfed sum", setup, query_digest, *map(str.encode, sorted(sharers)))
+    def _agree(self, private_key: X25519PrivateKey, peer: str, key: SignedKey) -> bytes:
+        statement = self._statement(peer, key.public, key.min_cohort)
+        if not self._identity.roster.signed(peer, statement, key.signature):
+            raise Refusal(f"the key given for {peer} was not signed by {peer} for this run and job")
+        secret = private_key.exchange(X25519PublicKey.from_public_bytes(key.public))
+        return HKDF(SHA256(), length=32, salt=None, info=self._run_context).derive(secret)
 
+    def _statement(self, name: str, public: bytes, min_cohort: int) -> bytes:
+        minimum = min_cohort.to_bytes(2, "little")
+        return digest(b"esnfed mask key", self._run_context, name.encode(), public, minimum)
 
-def agreed_key(private: X25519PrivateKey, public: bytes, context: bytes) -> bytes:
-    return _derive(private.exchange(X25519PublicKey.from_public_bytes(public)), context)
-
-
-def self_mask(seed: bytes, context: bytes, sign: int) -> Mask:
-    return _derive(seed, context), sign
-
-
-def pair_masks(name: str, mask_secret: bytes, peers: Mapping[str, Advert], context: bytes) -> list[Mask]:
-    """Of each pair, the site whose name sorts first adds their mask and the other subtracts it."""
-    private = X25519PrivateKey.from_private_bytes(mask_secret)
-    return [
-        (agreed_key(private, advert.mask_key, context), 1 if name < peer else -1)
-        for peer, advert in peers.items()
-        if peer != name
-    ]
-
-
-def _derive(secret: bytes, context: bytes) -> bytes:
-    return HKDF(SHA256(), length=32, salt=None, info=context).derive(secret)
+    @property
+    def _private_key(self) -> X25519PrivateKey:
+        return X25519PrivateKey.from_private_bytes(self._secrets.private_key)

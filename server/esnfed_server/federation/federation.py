@@ -5,23 +5,25 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Self
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_protocols import codec
 from esnfed_protocols import messages as m
-from esnfed_protocols.answer import count_values, unflatten
+from esnfed_protocols.answer import count_values, packing_of, unflatten
 from esnfed_protocols.job import Job
+from esnfed_protocols.pieces import CutQuery
+from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.queries import Query
+from esnfed_protocols.queries.base import Shapes
 from esnfed_protocols.roster import NAME_PATTERN, Roster, listed, refuse_repeated_names
-from esnfed_protocols.secure_sum.ring import ring_for
+from esnfed_protocols.secure_sum.packing import Overflow
 from esnfed_protocols.transport import Transport
+from esnfed_server.federation.attendance import Attendance
+from esnfed_server.federation.conversation import Conversation
 from esnfed_server.federation.journal import Journal
-from esnfed_server.federation.link import Link, SitesLost
-from esnfed_server.federation.summing import MaskedSums, Total, check_shape, plain_sum
+from esnfed_server.federation.summing import MaskedSums, SitesLost, check_shape, plain_sum
 
 Progress = Callable[[str], None]
 
@@ -53,17 +55,17 @@ class Federation:
     ) -> None:
         self.job = job
         self.sites: tuple[str, ...] = ()
-        self._quorum = job.quorum(len(roster.names))
         self._masked = job.privacy.secure_aggregation
         self._check_limits(roster, run_id)
+        self._attendance = Attendance(job, roster)
         self._transport = transport
-        self._roster = roster
         self._progress = progress
-        self._link = Link(job, transport, roster, run_id)
-        self.traffic = self._link.traffic
-        self._masked_sums = MaskedSums(self._link)
+        self._conversation = Conversation(job, transport, roster, run_id)
+        self.traffic = self._conversation.traffic
+        self._masked_sums = MaskedSums(self._conversation)
         self._journal = None if checkpoint is None else Journal(checkpoint)
-        self._data_tags: dict[str, bytes] = {}
+        self._opened: dict[str, m.Opened] = {}
+        self._widened: set[str] = set()  # the kinds of query whose bounds some answer has broken
         # Under differential privacy, noise protects a site that leaves, and asking again would spend budget.
         self._fixes_cohort = job.privacy.epsilon is None
         self._fixed = False
@@ -82,18 +84,20 @@ class Federation:
         if error_type is None and self._journal:
             self._journal.discard()
 
+    @property
+    def sharers(self) -> int:
+        """In a private run each site adds the variance that a total needs, divided by this."""
+        min_cohort = max((key.min_cohort for key in self._keys.values()), default=1)
+        return sharers(len(self.sites), masked=self._masked, min_cohort=min_cohort)
+
     def sum(self, query: Query) -> dict[str, Floats]:
-        shapes = query.shapes(self.job)
-        n_values = count_values(query, shapes, masked=self._masked)
-        content = codec.encode(query)
-        key = codec.digest(content) if self._journal else b""
-        total = self._journal.replay(key) if self._journal else None
+        shapes, cut = query.shapes(self.job), CutQuery(query)
+        total = self._journal.replay(cut.digest) if self._journal else None
         if total is None:
-            total, cohort = self._sum_despite_losses(query, content, n_values)
-            self._keep(cohort)
+            total = self._sum_despite_losses(query, shapes, cut)
             self._fixed = self._fixes_cohort
             if self._journal:
-                self._journal.record({site: self._data_tags[site] for site in cohort}, key, total)
+                self._journal.record(self._data_tags, cut.digest, total)
         self.traffic.sums += 1
         return unflatten(total, shapes)
 
@@ -105,27 +109,28 @@ class Federation:
         So is a site that has restarted. It has lost its workspace's memory, and can be asked again.
         """
         shapes = {site: query.shapes(self.job) for site, query in queries.items()}
-        sizes = {site: count_values(query, shapes[site], masked=False) for site, query in queries.items()}
+        sizes = {site: count_values(query, shapes[site]) for site, query in queries.items()}
         answers = {}
-        for site, reply in self._link.exchange(
-            queries,
+        for site, reply in self._conversation.ask(
+            {site: CutQuery(query) for site, query in queries.items()},
             m.Ask,
-            lambda site: {"query": codec.encode(queries[site])},
+            {},
             m.Answered,
             array_bytes=8 * max(sizes.values(), default=0),
             timeout=timeout,
         ):
             check_shape(site, reply.values.shape == (sizes[site],))
             answers[site] = unflatten(reply.values.copy(), shapes[site])
-        self._reopen(self._link.forgotten & queries.keys(), timeout)
+        self._reopen(self._conversation.forgotten & queries.keys(), timeout)
         return {site: answers[site] for site in queries if site in answers}
 
     def deliver(self, files: Mapping[str, bytes]) -> None:
         def send(sites: Collection[str]) -> set[str]:
-            return {site for site, _ in self._link.exchange(sites, m.Deliver, {"files": files}, m.Done)}
+            replies = self._conversation.exchange(sites, m.Deliver, {"files": files}, m.Done)
+            return {site for site, _ in replies}
 
         missing = set(self.sites) - send(self.sites)
-        if restarted := self._reopen(missing & self._link.forgotten, None):
+        if restarted := self._reopen(missing & self._conversation.forgotten, None):
             missing -= send(restarted)
         if missing:
             self._progress(f"The result did not reach {listed(missing)}. Send them the model file.")
@@ -134,10 +139,6 @@ class Federation:
         n_sites = len(roster.names)
         if not re.fullmatch(NAME_PATTERN, run_id):
             raise EsnfedError(f"{run_id!r:.80} cannot name a run. Use up to 64 letters, digits, '_' or '-'.")
-        if self._quorum > n_sites:
-            raise EsnfedError(
-                f"federation.min_sites is {self._quorum}, but there are {n_sites} sites. Lower it."
-            )
         if self._masked and n_sites > m.MAX_MASKED_SITES:
             raise EsnfedError(
                 f"Secure aggregation takes up to {m.MAX_MASKED_SITES} sites, and there are {n_sites:,}. "
@@ -145,51 +146,83 @@ class Federation:
             )
 
     def _open(self) -> None:
-        everyone = set(self._roster.names)
+        attendance, invited = self._attendance, set(self._attendance.invited)
         deadline = time.monotonic() + self.job.federation.wait
-        if absent := everyone - self._connected():
+        if absent := invited - self._connected():
             self._progress(f"Waiting up to {self.job.federation.wait:g} s for {listed(absent)} to connect")
-        while everyone - self._connected() and time.monotonic() < deadline:
+        while invited - self._connected() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-        self.sites = tuple(sorted(everyone & self._connected()))
-        self._require_quorum(self.sites, "did not connect", "wait")
-        opened = self._link.open(self.sites)
-        self._require_quorum(opened, "did not answer", "timeout")
-        self._data_tags = {site: reply.data_tag for site, reply in opened.items()}
-        resumed = self._journal.resume(self._data_tags) if self._journal else ()
-        if resumed:
-            self._progress("Resuming from the checkpoint")
-        self.sites = self._roster.names
-        self._keep(resumed or opened)
-        self._fixed = self._fixes_cohort and bool(resumed)
-        self._masked_sums.start_from({site: reply.advert for site, reply in opened.items() if reply.advert})
+        self.sites = tuple(sorted(invited & self._connected()))
+        attendance.require(self.sites, "did not connect", "wait")
+        self._opened = self._conversation.open(self.sites)
+        if elsewhere := self._conversation.on_other_roster:
+            attendance.require_despite_rosters(self.sites, elsewhere)
+            self._progress(f"{listed(elsewhere)} must pin the hub's roster, with `esnfed site join`")
+        if len(self._opened) < attendance.quorum:
+            self._wait_for(set(self.sites) - self._opened.keys() - elsewhere)
+        attendance.require(self._opened, "did not answer", "timeout")
+        self.sites = attendance.invited
+        self._keep(self._resume() or self._opened)
+
+    def _resume(self) -> tuple[str, ...]:
+        """The checkpoint's cohort, if the run can go on from there."""
+        if not self._journal:
+            return ()
+        cohort = self._journal.resume({site: reply.data_tag for site, reply in self._opened.items()})
+        if len(cohort) < self._attendance.quorum:
+            self._journal.disown()
+            return ()
+        self._progress("Resuming from the checkpoint")
+        self._fixed = self._fixes_cohort
+        return cohort
 
     def _close(self) -> None:
         # A site that misses this lets the run expire.
         timeout = min(_CLOSING_SECONDS, self.job.federation.timeout)
         with suppress(EsnfedError):
-            sites = {*self.sites, *self._data_tags}.intersection(self._transport.connected())
-            list(self._link.exchange(sorted(sites), m.Close, {}, m.Done, timeout=timeout))
+            sites = {*self.sites, *self._opened}.intersection(self._transport.connected())
+            list(self._conversation.exchange(sorted(sites), m.Close, {}, m.Done, timeout=timeout))
 
     def _connected(self) -> set[str]:
         names = self._transport.connected()
         refuse_repeated_names(names)
         return set(names)
 
-    def _sum_despite_losses(self, query: Query, content: bytes, n_values: int) -> Total:
-        attempt = self._masked_sums.sum if self._masked else partial(plain_sum, self._link)
-        returns: Counter[str] = Counter()
+    @property
+    def _keys(self) -> dict[str, m.SignedKey]:
+        return {site: key for site in self.sites if (key := self._opened[site].key)}
+
+    @property
+    def _data_tags(self) -> dict[str, bytes]:
+        return {site: self._opened[site].data_tag for site in self.sites}
+
+    def _sum_despite_losses(self, query: Query, shapes: Shapes, cut: CutQuery) -> Floats:
+        losses: Counter[str] = Counter()
         while True:
-            needed = len(self.sites) if self._fixed else self._quorum
+            widened = query.kind in self._widened
+            packing = packing_of(query, shapes, len(self.sites), widened=widened)
             try:
-                return attempt(self.sites, needed, content, n_values, ring_for(query.raw_units))
+                if self._masked:
+                    return self._masked_sums.sum(self._keys, cut, packing, widened=widened)
+                return plain_sum(self._conversation, self.sites, cut, packing)
+            except Overflow:
+                if widened:
+                    raise
+                self._widened.add(query.kind)
             except SitesLost as lost:
-                missing = set(lost.names)
-            if len(self.sites) - len(missing) < needed:
-                returns.update(missing)
-                missing -= self._wait_for({site for site in missing if returns[site] <= _RETURNS_PER_SUM})
-            if missing:
-                self._go_on_without(missing)
+                losses.update(lost.names)
+                self._regroup(lost.names, {site for site in lost.names if losses[site] <= _RETURNS_PER_SUM})
+
+    def _regroup(self, missing: set[str], may_return: set[str]) -> None:
+        """Wait for sites that the run needs. The others stay in it only if they are back already."""
+        minimums = [key.min_cohort for site, key in self._keys.items() if site not in missing]
+        needed = len(self.sites) if self._fixed else max([self._attendance.quorum, *minimums])
+        if len(self.sites) - len(missing) < needed:
+            missing -= self._wait_for(may_return)
+        else:
+            missing -= self._reopen(may_return & self._conversation.forgotten, None)
+        if missing:
+            self._go_on_without(missing)
 
     def _wait_for(self, sites: set[str]) -> set[str]:
         """Those that come back within the job's timeout."""
@@ -206,17 +239,17 @@ class Federation:
     def _reopen(self, sites: set[str], timeout: float | None) -> set[str]:
         if not sites:
             return set()
-        self._masked_sums.start_from({})
-        opened = self._link.open(sorted(sites), timeout)
+        opened = self._conversation.open(sorted(sites), timeout)
         for site, reply in opened.items():
-            if reply.data_tag != self._data_tags.get(site):
+            if reply.data_tag != self._opened.get(site, reply).data_tag:
                 raise EsnfedError(f"{site} came back with different data. Start the run again.")
             self._progress(f"{site} is back")
+        self._opened |= opened
         return set(opened)
 
     def _go_on_without(self, missing: set[str]) -> None:
         rest = set(self.sites) - missing
-        self._require_quorum(rest, "stopped answering", "timeout")
+        self._attendance.require(rest, "stopped answering", "timeout")
         if not self._fixed:
             self._keep(rest)
             return
@@ -229,11 +262,3 @@ class Federation:
         if left_out := set(self.sites) - set(cohort):
             self._progress(f"Going on without {listed(left_out)}")
         self.sites = tuple(sorted(cohort))
-
-    def _require_quorum(self, present: Collection[str], what_happened: str, setting: str) -> None:
-        if len(present) < self._quorum:
-            raise EsnfedError(
-                f"{listed(set(self._roster.names) - set(present))} {what_happened}, which leaves "
-                f"{len(present)} of the {self._quorum} sites needed. Check those sites, or raise "
-                f"federation.{setting} (now {getattr(self.job.federation, setting):g} s)."
-            )

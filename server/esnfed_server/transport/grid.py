@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from esnfed_core.errors import EsnfedError
 from esnfed_protocols.consortium import Consortium
 from esnfed_protocols.envelope import REQUEST, Envelope
 
@@ -16,8 +17,11 @@ log = logging.getLogger(__name__)
 
 # A SuperLink answers about 140 polls a second, so polling harder is slower.
 POLLS_PER_SECOND = 40
+# A simulation's messages are in this process's memory.
+SIMULATED_POLLS_PER_SECOND = 400
 MESSAGE_LIFE_SECONDS = 30 * 24 * 3600
 
+Replies = SimpleQueue[tuple[str, bytes | EsnfedError | None]]
 Nodes = Callable[[], Mapping[str, int]]
 """Gives the node id of each site that is logged in now."""
 
@@ -29,7 +33,12 @@ def nodes_by_key(grid: Grid, consortium: Consortium) -> Nodes:
 
 
 class GridTransport:
-    def __init__(self, grid: Grid, nodes: Nodes, progress: Callable[[str], None]) -> None:
+    """A node that fails is left out, unless it is `simulated`: nobody will restart that one."""
+
+    def __init__(
+        self, grid: Grid, nodes: Nodes, progress: Callable[[str], None], *, simulated: bool = False
+    ) -> None:
+        self._simulated = simulated
         self._grid = grid
         self._nodes = nodes
         self._progress = progress
@@ -38,14 +47,20 @@ class GridTransport:
     def connected(self) -> list[str]:
         return sorted(self._nodes())
 
-    def exchange(self, requests: Mapping[str, bytes], timeout: float) -> Iterator[tuple[str, bytes]]:
+    def exchange(
+        self, requests: Mapping[str, bytes], timeout: float, kind: str = REQUEST
+    ) -> Iterator[tuple[str, bytes]]:
         deadline = time.monotonic() + timeout
-        replies: SimpleQueue[tuple[str, bytes | None]] = SimpleQueue()
-        over = threading.Event()
+        replies, over = Replies(), threading.Event()
+        rate = SIMULATED_POLLS_PER_SECOND if self._simulated else POLLS_PER_SECOND
         try:
-            self.post(REQUEST, requests, replies, over, pause=max(len(requests), 2) / POLLS_PER_SECOND)
+            self.post(kind, requests, replies, over, pause=max(len(requests), 2) / rate)
             for _ in requests:
-                name, reply = replies.get(timeout=max(deadline - time.monotonic(), 0))
+                # Simulated sites queue for a few workers, so each has the whole timeout.
+                left = timeout if self._simulated else max(deadline - time.monotonic(), 0)
+                name, reply = replies.get(timeout=left)
+                if isinstance(reply, EsnfedError):
+                    raise reply
                 if reply is not None:
                     yield name, reply
         except Empty:
@@ -57,7 +72,7 @@ class GridTransport:
         self,
         kind: str,
         payloads: Mapping[str, bytes],
-        replies: SimpleQueue[tuple[str, bytes | None]],
+        replies: Replies,
         over: threading.Event,
         pause: float,
     ) -> None:
@@ -86,7 +101,12 @@ class GridTransport:
         for name, message_id in zip(names, self._grid.push_messages(messages), strict=True):
             threading.Thread(target=watch, args=(name, message_id), daemon=True).start()
 
-    def _open(self, name: str, reply: Message) -> bytes | None:
+    def _open(self, name: str, reply: Message) -> bytes | EsnfedError | None:
+        if reply.has_error() and self._simulated:
+            return EsnfedError(
+                f"The Ray worker that ran {name} failed. Is it out of memory, or does its machine lack "
+                f"esnfed-flower? Ray says: {' '.join(str(reply.error.reason).split())[-400:]}"
+            )
         if reply.has_error():
             return None
         envelope = Envelope.unpack(reply.content)

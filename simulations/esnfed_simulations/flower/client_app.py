@@ -11,11 +11,14 @@ from pathlib import Path
 
 import polars as pl
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
+from pydantic import TypeAdapter
 
 from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
+from esnfed_core.wire import Blob, Wire
+from esnfed_protocols import codec
 from esnfed_protocols.envelope import Envelope
 from esnfed_protocols.roster import Identity, Roster
 from esnfed_simulations.engine import DATA_FILE
@@ -27,60 +30,87 @@ app = ClientApp()
 _sites: dict[int, Site] = {}
 
 
-def site_content(identity: Identity, policy: Policy, table: bytes, folder: Path) -> RecordDict:
-    """What a SET_UP message holds."""
-    key = identity.signing_key.private_bytes_raw()
-    own = ConfigRecord(
-        {"name": identity.name, "key": key, "policy": policy.model_dump_json(), "table": table}
+class _Folder(Wire):
+    files: dict[str, Blob]
+
+
+class _SetUp(Wire):
+    name: str
+    key: bytes
+    roster: dict[str, bytes]
+    allows_absences: bool
+    policy: str
+    table: Blob
+    folder: Blob
+
+
+_FOLDER, _SET_UP = TypeAdapter(_Folder), TypeAdapter(_SetUp)
+
+
+def set_up_message(identity: Identity, policy: Policy, table: Path, folder: Path) -> bytes:
+    return codec.encode(
+        _SetUp(
+            name=identity.name,
+            key=identity.signing_key.private_bytes_raw(),
+            roster=dict(identity.roster.keys),
+            allows_absences=identity.roster.allows_absences,
+            policy=policy.model_dump_json(),
+            table=table.read_bytes(),
+            folder=_pack_files(folder),
+        )
     )
-    roster = ConfigRecord(dict(identity.roster.keys))
-    return RecordDict({"own": own, "roster": roster, "folder": _files_in(folder)})
 
 
-def _files_in(folder: Path) -> ConfigRecord:
+def unpack_files(content: bytes) -> dict[str, bytes]:
+    return codec.decode(content, _FOLDER).files
+
+
+def _pack_files(folder: Path) -> bytes:
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != DATA_FILE)
-    return ConfigRecord({str(path.relative_to(folder)): path.read_bytes() for path in files})
-
-
-def blobs(record: ConfigRecord) -> dict[str, bytes]:
-    return {name: value for name, value in record.items() if isinstance(value, bytes)}
+    return codec.encode(_Folder(files={str(path.relative_to(folder)): path.read_bytes() for path in files}))
 
 
 @app.query("set_up")
 def set_up(message: Message, context: Context) -> Message:
-    context.state.update(message.content, run=ConfigRecord())
-    return Message(RecordDict(), reply_to=message)
+    content = Envelope.unpack(message.content).payload
+    folder = codec.decode(content, _SET_UP).folder
+    context.state["site"] = ConfigRecord({"set_up": content, "folder": folder, "snapshot": b""})
+    return Message(Envelope().pack(), reply_to=message)
 
 
 @app.query("request")
 def request(message: Message, context: Context) -> Message:
-    state = context.state.config_records
     if context.node_id not in _sites:
-        _sites[context.node_id] = _open_site(state["own"], state["roster"])
-    site = _sites[context.node_id]
-    if snapshot := blobs(state["run"]).get("snapshot"):
+        _sites[context.node_id] = _open_site(codec.decode(_kept(context, "set_up"), _SET_UP))
+    site, state = _sites[context.node_id], context.state.config_records["site"]
+    if snapshot := _kept(context, "snapshot"):
         site.restore(snapshot)
     site.folder.mkdir(mode=0o700)
     try:
-        for name, content in blobs(state["folder"]).items():
+        for name, content in unpack_files(_kept(context, "folder")).items():
             (site.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (site.folder / name).write_bytes(content)
         reply = site.handle(Envelope.unpack(message.content).payload, repeatable=False)
-        state["folder"] = _files_in(site.folder)
+        state["folder"] = _pack_files(site.folder)
     finally:
         shutil.rmtree(site.folder)
-    state["run"] = ConfigRecord({"snapshot": site.snapshot()})
+    state["snapshot"] = site.snapshot()
     return Message(Envelope(reply).pack(), reply_to=message)
 
 
 @app.query("collect")
 def collect(message: Message, context: Context) -> Message:
-    return Message(RecordDict({"folder": context.state["folder"]}), reply_to=message)
+    return Message(Envelope(_kept(context, "folder")).pack(), reply_to=message)
 
 
-def _open_site(own: ConfigRecord, roster: ConfigRecord) -> Site:
-    key = Ed25519PrivateKey.from_private_bytes(blobs(own)["key"])
-    identity = Identity(str(own["name"]), key, Roster(blobs(roster)))
+def _kept(context: Context, name: str) -> bytes:
+    content = context.state.config_records["site"][name]
+    assert isinstance(content, bytes)
+    return content
+
+
+def _open_site(given: _SetUp) -> Site:
+    roster = Roster(given.roster, allows_absences=given.allows_absences)
+    identity = Identity(given.name, Ed25519PrivateKey.from_private_bytes(given.key), roster)
     folder = Path(tempfile.gettempdir(), f"esnfed-{secrets.token_hex(8)}")
-    table = pl.read_parquet(blobs(own)["table"])
-    return Site(identity, table, Policy.model_validate_json(str(own["policy"])), folder)
+    return Site(identity, pl.read_parquet(given.table), Policy.model_validate_json(given.policy), folder)

@@ -1,24 +1,22 @@
 """The simulation's ServerApp. Its run config is described in deploy/simulation/pyproject.toml."""
 
-import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
-from esnfed_protocols.envelope import REQUEST, Envelope
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import make_identities
 from esnfed_server.app import say
 from esnfed_server.run import train
-from esnfed_server.transport.grid import MESSAGE_LIFE_SECONDS
+from esnfed_server.transport.grid import GridTransport
 from esnfed_simulations.engine import SimulatedSite
-from esnfed_simulations.flower.client_app import COLLECT, SET_UP, blobs, site_content
+from esnfed_simulations.flower.client_app import COLLECT, SET_UP, set_up_message, unpack_files
 from esnfed_simulations.simulation import simulate
 
 POLL_SECONDS = 0.02
@@ -50,19 +48,23 @@ def train_on_grid(
     identities = {identity.name: identity for identity in make_identities(names)}
     while len(node_ids := list(grid.get_node_ids())) < len(names):
         time.sleep(POLL_SECONDS)
-    nodes = _Nodes(grid, dict(zip(names, node_ids, strict=True)))
-    contents = {
-        site.name: site_content(
-            identities[site.name], site.policy, site.data_file(job).read_bytes(), site.folder
-        )
+    nodes = dict(zip(names, node_ids, strict=True))
+    transport, timeout = GridTransport(grid, lambda: nodes, progress, simulated=True), job.federation.timeout
+    messages = {
+        site.name: set_up_message(identities[site.name], site.policy, site.data_file(job), site.folder)
         for site in sites
     }
-    list(nodes.ask(SET_UP, contents, patience=job.federation.timeout))
-    train(job, nodes, identities[names[0]].roster, out, progress=progress)
+    if len(list(transport.exchange(messages, timeout, SET_UP))) < len(sites):
+        raise EsnfedError(
+            f"Ray gave the sites no worker in {timeout:g} s. "
+            "Check RAY_ADDRESS, free the cluster's CPUs, or raise federation.timeout."
+        )
+    train(job, transport, identities[names[0]].roster, out, progress=progress)
     folders = {site.name: site.folder for site in sites if job.federation.deliver}
-    for name, content in nodes.ask(COLLECT, {name: RecordDict() for name in folders}):
-        files = blobs(content.config_records["folder"])
-        write_atomically({folders[name] / path: file for path, file in files.items()}, private=True)
+    for name, reply in transport.exchange(dict.fromkeys(folders, b""), timeout, COLLECT):
+        write_atomically(
+            {folders[name] / path: file for path, file in unpack_files(reply).items()}, private=True
+        )
 
 
 def _count_nodes(grid: Grid) -> int:
@@ -71,44 +73,3 @@ def _count_nodes(grid: Grid) -> int:
         before = count
         time.sleep(REGISTRATION_SECONDS)
     return count
-
-
-class _Nodes:
-    """A transport that leaves no site out: simulated sites queue for a few workers, and none restarts."""
-
-    def __init__(self, grid: Grid, node_ids: Mapping[str, int]) -> None:
-        self._grid = grid
-        self._node_ids = node_ids
-
-    def connected(self) -> list[str]:
-        return list(self._node_ids)
-
-    def exchange(self, requests: Mapping[str, bytes], timeout: float) -> Iterator[tuple[str, bytes]]:
-        contents = {name: Envelope(requests[name]).pack() for name in requests}
-        for name, content in self.ask(REQUEST, contents):
-            yield name, Envelope.unpack(content).payload
-
-    def ask(
-        self, kind: str, contents: Mapping[str, RecordDict], patience: float = math.inf
-    ) -> Iterator[tuple[str, RecordDict]]:
-        messages = [
-            Message(content, self._node_ids[name], kind, ttl=MESSAGE_LIFE_SECONDS)
-            for name, content in contents.items()
-        ]
-        waiting = dict(zip(self._grid.push_messages(messages), contents, strict=True))
-        deadline = time.monotonic() + patience
-        while waiting:
-            if time.monotonic() > deadline:
-                raise EsnfedError(
-                    f"Ray gave the sites no worker in {patience:g} s. "
-                    "Check RAY_ADDRESS, free the cluster's CPUs, or raise federation.timeout."
-                )
-            time.sleep(POLL_SECONDS)
-            for reply in self._grid.pull_messages(list(waiting)):
-                name = waiting.pop(reply.metadata.reply_to_message_id)
-                if reply.has_error():
-                    raise EsnfedError(
-                        f"The Ray worker that ran {name} failed. Is it out of memory, or does its machine "
-                        f"lack esnfed-flower? Ray says: {' '.join(str(reply.error.reason).split())[-400:]}"
-                    )
-                yield name, reply.content

@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from esnfed_protocols import messages as m
 from esnfed_protocols.codec import MAX_OUTLINE_BYTES, Malformed
 from esnfed_protocols.digest import without_paths
 from esnfed_protocols.job import Job
+from esnfed_protocols.pieces import CutQuery
 from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 
@@ -30,17 +32,12 @@ class SiteRefused(EsnfedError):
     """A site refused, or sent something that the protocol does not allow."""
 
 
-class SitesLost(Exception):
-    """A sum cannot finish without these sites, which have gone silent."""
-
-    def __init__(self, names: Collection[str]) -> None:
-        self.names = sorted(names)
-
-
-class Link:
+class Conversation:
     def __init__(self, job: Job, transport: Transport, roster: Roster, run_id: str) -> None:
         self.traffic = Traffic()
         self.forgotten: set[str] = set()  # sites that have said that the run is not open there
+        self.on_other_roster: set[str] = set()
+        self._held: defaultdict[str, dict[bytes, int]] = defaultdict(dict)  # each site's pieces of queries
         self._transport = transport
         self._roster = roster
         self._run_id = run_id
@@ -54,6 +51,8 @@ class Link:
         self.context = m.run_context(m.Open(run=run_id, step=1, **self._opening))
 
     def open(self, sites: Collection[str], timeout: float | None = None) -> dict[str, m.Opened]:
+        for site in sites:
+            self._held.pop(site, None)
         opened = dict(self.exchange(sites, m.Open, self._opening, m.Opened, timeout=timeout))
         for site, reply in opened.items():
             if reply.site != site:
@@ -67,6 +66,30 @@ class Link:
                 )
         self.forgotten -= opened.keys()
         return opened
+
+    def ask(
+        self,
+        queries: Mapping[str, CutQuery],
+        request: type[m.Ask | m.Upload],
+        fields: Mapping[str, Any],
+        expected: type[Expected],
+        *,
+        array_bytes: int,
+        timeout: float | None = None,
+    ) -> Iterator[tuple[str, Expected]]:
+        """An exchange in which each site gets only the pieces of its query that it lacks."""
+        # Until a site answers, there is no telling what it holds.
+        held = {site: self._held.pop(site, {}) for site in queries}
+        for site, reply in self.exchange(
+            queries,
+            request,
+            lambda site: {"query": queries[site].pieces(held[site]), **fields},
+            expected,
+            array_bytes=array_bytes,
+            timeout=timeout,
+        ):
+            self._held[site] = queries[site].held_after(held[site])
+            yield site, reply
 
     def exchange(
         self,
@@ -100,6 +123,8 @@ class Link:
                 yield site, outcome
             elif isinstance(outcome, m.Forgotten):
                 self.forgotten.add(site)
+            elif isinstance(outcome, m.OtherRoster):
+                self.on_other_roster.add(site)
             else:
                 refusals[site] = (
                     outcome.reason if isinstance(outcome, m.Refused) else "it replied out of turn"
@@ -133,7 +158,7 @@ class _Requests(Mapping[str, bytes]):
         return len(self.sizes)
 
 
-def _read(content: bytes, step: int, array_bytes: int) -> m.Outcome | None:
+def _read(content: bytes, step: int, array_bytes: int) -> m.AnyReply | None:
     """None for a late reply to an earlier request."""
     try:
         reply = m.unpack_reply(content)

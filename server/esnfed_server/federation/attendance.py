@@ -1,0 +1,47 @@
+"""Which sites a run asks and how many it needs. The roster decides, and only within that the job."""
+
+from collections.abc import Collection
+
+from esnfed_core.errors import EsnfedError
+from esnfed_protocols.job import Job
+from esnfed_protocols.roster import Roster, listed
+
+_NEW_ROSTER = (
+    "have every site pin a new roster, from `esnfed hub revoke` or `esnfed hub roster --allow-absences`"
+)
+
+
+class Attendance:
+    def __init__(self, job: Job, roster: Roster) -> None:
+        self._settings = job.federation
+        self._allows_absences = roster.allows_absences
+        self.invited = roster.names
+        if (wanted := job.quorum(len(self.invited))) > len(self.invited):
+            raise EsnfedError(
+                f"federation.min_sites is {wanted}, but there are {len(self.invited)} sites. Lower it."
+            )
+        self.quorum = wanted if roster.allows_absences else len(self.invited)
+
+    def require(self, present: Collection[str], what_happened: str, setting: str) -> None:
+        patience = f"federation.{setting} is {getattr(self._settings, setting):g} s"
+        self._require(present, what_happened, f"Train again when it is back ({patience})")
+
+    def require_despite_rosters(self, connected: Collection[str], on_other_roster: Collection[str]) -> None:
+        present = set(connected) - set(on_other_roster)
+        what_happened = "has pinned another roster than the hub's"
+        if len(connected) < len(self.invited):
+            what_happened += ", or did not connect"
+        self._require(present, what_happened, "Run `esnfed site join` there, with the hub's current roster")
+
+    def _require(self, present: Collection[str], what_happened: str, fix: str) -> None:
+        if len(present) >= self.quorum:
+            return
+        absent = listed(set(self.invited) - set(present))
+        if not self._allows_absences:
+            raise EsnfedError(
+                f"{absent} {what_happened}, and the roster allows no absences. {fix}, or {_NEW_ROSTER}."
+            )
+        raise EsnfedError(
+            f"{absent} {what_happened}, which leaves {len(present)} of the {self.quorum} sites needed. "
+            f"{fix}, or lower federation.min_sites if the others' min_cohort allows."
+        )
