@@ -1,8 +1,9 @@
 """Commands that look at a data file before any training."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,8 +11,13 @@ from esnfed_cli.models import DataPath, PolicyPath
 from esnfed_cli.output import approval_line, print_table
 from esnfed_core.errors import EsnfedError
 
+if TYPE_CHECKING:
+    from esnfed_client.guards.policy import Policy
+    from esnfed_core.tables import Panel
+    from esnfed_protocols.job import Job
+
 _COUNTS = {
-    "skipped_rows": "Rows skipped as blank, notes or totals",
+    "skipped_rows": "Rows skipped as blank, notes, totals or duplicates",
     "incomplete_rows": "Rows dropped before an entity's first complete inputs",
     "missing_targets": "Rows without a target",
     "unlabelled_entities": "Entities without a label on their last row, which are not trained on",
@@ -27,25 +33,18 @@ def check(
 ) -> None:
     """Show what a site would read from a file, and what would leave the site."""
     from esnfed_client.guards.policy import Policy
-    from esnfed_core.tables import read_panel
     from esnfed_core.tables.summary import summarise
     from esnfed_protocols.job import Job
     from esnfed_server.disclosure import what_leaves
 
     settings, rules = Job.load(job), Policy.load(policy) if policy else None
-    file = rules.file if rules else None
-    classes = settings.task.labels
-    if settings.privacy.epsilon is not None:
-        # A private run needs more hints. It also passes over bad cells, which only this command can show.
-        customer = rules.customer if rules else None
-        read_panel(data, settings.data, classes=classes, file=file, lenient=True, group=customer)
-    summary = summarise(read_panel(data, settings.data, classes=classes, file=file), settings.data, classes)
+    summary = summarise(_read(data, settings, rules), settings.data, settings.task.labels)
     summary["leaves_the_site"] = what_leaves(settings)
     summary["needs_approval"] = approval_line(settings, [rules] if rules else [])
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:
-        _print_summary(summary, is_panel=settings.data.entity is not None)
+        _print_summary(summary, settings)
 
 
 def draft(
@@ -56,28 +55,63 @@ def draft(
     """Print a first job for a data file."""
     import tomli_w
 
-    from esnfed_core.tables import read_panel
     from esnfed_core.tables.drafting import draft_job
     from esnfed_core.tables.settings import Hints
     from esnfed_protocols.job import Job
 
-    tables = draft_job(data, target, Hints(sheet=sheet))
-    typer.echo("# A draft: the roles below are guesses. Remove any input that is not known at the time.")
+    tables, notes = draft_job(data, target, Hints(sheet=sheet))
+    notes.insert(0, "A draft: the roles below are guesses. Remove any input that is not known at the time.")
     if tables["task"]["kind"] == "forecast":
-        typer.echo('# To predict the target on the same row, set kind = "regress".')
-        typer.echo(
-            "# If each column is one counterparty, set wide = true and name an entity, with no inputs."
+        notes.append('To predict the target on the same row, set kind = "regress".')
+        notes.append(
+            "If each column is one counterparty, set wide = true and name an entity, with no inputs."
         )
-    typer.echo(tomli_w.dumps(tables), nl=False)
+    text = "".join(f"# {note}\n" for note in notes) + tomli_w.dumps(tables)
     try:
-        job = Job.parse(tables, "The draft")
-        read_panel(data, job.data, classes=job.task.labels)
+        _read(data, Job.parse(tables, "The draft"), None)
     except EsnfedError as error:
-        typer.echo(f"This job cannot read the file yet. {error}", err=True)
+        raise EsnfedError(f"{error}\n\nSo this job cannot read the file yet:\n\n{text.rstrip()}") from None
+    # A job is in UTF-8, whatever the terminal's encoding.
+    typer.echo(text.encode(), nl=False)
 
 
-def _print_summary(summary: dict[str, Any], is_panel: bool) -> None:
-    owners = f" of {summary['entities']:,} entities" if is_panel else ""
+def _read(data: Path, job: "Job", policy: "Policy | None") -> "Panel":
+    from esnfed_core.tables import read_panel
+
+    file, customer = (policy.file, policy.customer) if policy else (None, None)
+    if job.privacy.epsilon is not None:
+        # A private run needs more hints. It also passes over bad cells, which only `check` can show.
+        read_panel(data, job.data, classes=job.task.labels, file=file, lenient=True, group=customer)
+    return read_panel(data, job.data, classes=job.task.labels, file=file)
+
+
+def _findings(summary: dict[str, Any], job: "Job") -> Iterator[str]:
+    def of(place: dict[str, Any]) -> str:
+        return "" if place["entity"] is None else f" for {place['entity']!r}"
+
+    for found in summary["suspicious"]:
+        name, value = found["column"], f"{found['value']:.15g}"
+        yield (
+            f"Suspicious: {name!r} is {value}, far from its other values, on {found['rows']:,} of the rows, "
+            f'first at {found["time"]}{of(found)}. If it means "no value", set missing = '
+            f"{{ {json.dumps(name)} = [{value}] }} under [data]."
+        )
+    for name, category in summary.get("categories", {}).items():
+        if category["other"]:
+            yield f'Rows whose {name!r} is none of its levels, and counts as "other": {category["other"]:,}'
+    for name in summary.get("named_as_totals", ()):
+        yield f"{name!r} is not the others' sum, so it is read as an entity. Remove it if it is a total."
+    if (gap := summary["longest_gap"]) and job.data.time is not None:
+        yield f"Longest gap: from {gap['from']} to {gap['to']}{of(gap)}. Usual steps: {gap['steps']:,}"
+    if summary.get("changing_labels") and job.task.kind == "classify":
+        yield (
+            f"Entities whose label changes over time: {summary['changing_labels']:,}. classify learns only "
+            "from each one's last label."
+        )
+
+
+def _print_summary(summary: dict[str, Any], job: "Job") -> None:
+    owners = "" if job.data.entity is None else f" of {summary['entities']:,} entities"
     typer.echo(f"Read {summary['rows']:,} rows{owners}, from {summary['first']} to {summary['last']}.")
     for key, words in _COUNTS.items():
         if summary.get(key):
@@ -85,8 +119,16 @@ def _print_summary(summary: dict[str, Any], is_panel: bool) -> None:
     keys = ("count", "carried_forward", "mean", "min", "max")
     rows = ([name, *map(column.get, keys)] for name, column in summary["columns"].items())
     print_table(["Column", "Values", "Carried forward", "Mean", "Lowest", "Highest"], rows)
+    if "categories" in summary:
+        rows = (
+            [name, each["count"], sum(map(bool, each["levels"].values()))]
+            for name, each in summary["categories"].items()
+        )
+        print_table(["Category", "Values", "Levels found"], rows)
     if "classes" in summary:
         print_table(["Class", "Entities"], summary["classes"].items())
+    for finding in _findings(summary, job):
+        typer.echo(finding)
     typer.echo("What would leave the site:")
     for line in summary["leaves_the_site"]:
         typer.echo(f"- {line}")

@@ -1,38 +1,49 @@
-"""Guesses at a table's roles, for callers who have a file but no job."""
+"""A first job, for callers who have a file but no job."""
 
 import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.headers import TIME_WORDS, Request
-from esnfed_core.tables.labels import read_labels
-from esnfed_core.tables.numbers import read_numbers
+from esnfed_core.tables.headers import Request, across_advice, periods_across
+from esnfed_core.tables.labels import read_entities
+from esnfed_core.tables.notes import closing_total
 from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.reading import read_panel
-from esnfed_core.tables.settings import DataSettings, Hints, fold
+from esnfed_core.tables.roles import Column, find_panel, find_times, is_nearly_unique, is_time
+from esnfed_core.tables.settings import DataSettings, Hints
 from esnfed_core.tables.sources import read_header, read_table
-from esnfed_core.tables.table import Table
-from esnfed_core.tables.times import read_times
+from esnfed_core.tables.table import Table, rows_where
+from esnfed_core.tables.totals import total_rows
 
-_TARGET_WORDS = re.compile(r"default|target|label|class|outcome|^y$", re.I)
-_HELD_OUT_WORDS = re.compile(r"^(is.)?(test|h[eo]ld.?out)$", re.I)
+_TARGET_WORDS = re.compile(r"default|target|label|\bclass\b|outcome|bankrupt|\b(fail(ed|ure)?|bad)\b|^y$")
+_HELD_OUT_WORDS = re.compile(r"(is )?(test|h[eo]ld ?out)")
 _MAX_CLASSES = 20
 # Below this share, least squares ranks a class badly.
 _RARE = 0.1
+
+
+class Draft(NamedTuple):
+    tables: dict[str, dict[str, Any]]
+    notes: list[str]  # what was guessed or left out, and why
 
 
 def read_series(path: Path, column: str | int | None, hints: Hints) -> Panel:
     """One column of numbers, in the order of the file's time column if it has one."""
     header = read_header(path, hints.sheet)
     table = _every_column(path, header, hints)
-    time, times = _find_time(table)
-    if times is not None and times.dtype == pl.Int64 and _repeats(times):
+    columns = _columns(table)
+    times = find_times(table, columns)
+    time = next(iter(times), None)
+    if time is not None and times[time].dtype == pl.Int64 and _repeats(times[time]):
         time = None
     if column is None:
-        column = _last_numeric([name for name in _numbers(table) if name != time], path)
+        column = _last_number([each for each in columns if each.name != time], path).name
     elif not isinstance(column, str):
         if not -len(header) <= column < len(header):
             raise EsnfedError(f"column must be below the {len(header)} columns of {path}, but is {column}.")
@@ -41,128 +52,205 @@ def read_series(path: Path, column: str | int | None, hints: Hints) -> Panel:
     return read_panel(path, DataSettings(time=time, target=column, **hints.model_dump()))
 
 
-def draft_job(path: Path, target: str | None, hints: Hints) -> dict[str, dict[str, Any]]:
-    """The tables of a first job for this file."""
+def draft_job(path: Path, target: str | None, hints: Hints) -> Draft:
     header = read_header(path, hints.sheet)
     table = _every_column(path, header, hints)
-    time, times = _find_time(table)
-    if times is not None:
-        dated = times.is_not_null().arg_true().to_numpy()
-        table, times = table.take(dated), times.drop_nulls()
-    numbers = _numbers(table)
-    entity = _find_entity(table, time, times, numbers) if times is not None and _repeats(times) else None
-    held_out = next((name for name in numbers if _HELD_OUT_WORDS.match(name)), None)
-    free = [name for name in table.values if name not in (time, entity, held_out)]
-    if target is None:
-        named = [name for name in free if _TARGET_WORDS.search(name) and (entity or name in numbers)]
-        named = named or [
-            name for name in free if entity and _is_yes_or_no(table.values[name], name in numbers)
-        ]
-        target = named[-1] if named else _last_numeric([name for name in free if name in numbers], path)
+    if target is not None:
+        target = header[Request(DataSettings(target=target)).locate(header, str(path)).values[target]].strip()
+        if target not in table.values:
+            raise EsnfedError(f"{path} has several columns named {target!r}. Rename or remove one.")
+    columns = _columns(table)
+    times = find_times(table, [column for column in columns if column.name != target])
+    time, entity = _find_keys(columns, times, target)
+    has_target = target is not None or any(_TARGET_WORDS.search(column.words) for column in columns)
+    if time is None and not has_target and (periods := periods_across(header)):
+        raise EsnfedError(f"{path} has no column of times. {across_advice(periods)}")
+    table, ticks = _observations(table, time, times.get(time) if time is not None else None, entity)
+    free = [column for column in _columns(table) if column.name not in (time, entity)]
+    held_out = next((each for each in free if each.is_number and _HELD_OUT_WORDS.fullmatch(each.words)), None)
+    free = [column for column in free if column is not held_out]
+    label = _find_target(free, target, path)
+    ids = None if entity is None else table.values[entity]
+
+    reasons = {each.name: _reason_to_leave_out(each, times, ids) for each in free if each is not label}
+    reasons |= {
+        name: "another column has its name" for name in header if name.strip() not in (*table.values, "")
+    }
+    notes = [f"Left out {name!r}: {reason}." for name, reason in reasons.items() if reason]
+    used = [column for column in free if column is not label and not reasons[column.name]]
+    data = {
+        "time": time,
+        "entity": entity,
+        "inputs": [column.name for column in used if column.is_number] or None,
+        "categories": {each.name: list(each.levels or ()) for each in used if not each.is_number} or None,
+        "target": label.name,
+        "held_out": held_out and held_out.name,
+    } | hints.model_dump()
+    if data["categories"]:
+        notes.append(
+            "The levels of categories go to the hub and to every site. Remove any that are not public."
+        )
+    if time is not None and ticks is not None and (repeats := _count_repeats(ticks, ids)):
+        data["drop_duplicates"] = True
+        notes.append(f"Rows that repeat another's time{' and entity' * (ids is not None)}: {repeats:,}.")
+    if time is None and (ids is None or _repeats(ids)):
+        notes.append(
+            "No column of times was found, so rows are taken to follow one another in the file's order."
+        )
+    if time is None and len(times) > 1:
+        notes.append("If the time is spread over several columns, join them in one, as in 2024-01 or 2024Q1.")
+    if time is None and ids is None:
+        notes.append("If each row is one borrower, add a column of ids and draft again.")
+    data = {key: value for key, value in data.items() if value is not None}
+    return Draft({"data": data, **_learning(label, ids, ticks, bool(used), path)}, notes)
+
+
+def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
+    named = Counter(name.strip() for position, name in enumerate(header) if name.strip() or position == 0)
+    names = tuple(name for name, count in named.items() if count == 1)
+    if not names:
+        raise EsnfedError(f"{path} has no column with a name of its own. Give it a header.")
+    # Not validated, because a file may have more columns than a job may use.
+    data = DataSettings.model_construct(inputs=names, target=names[0], **hints.model_dump())
+    return read_table(path, Request(data, exploring=True))
+
+
+def _columns(table: Table) -> list[Column]:
+    return [Column(name, cells) for name, cells in table.values.items()]
+
+
+def _find_keys(
+    columns: list[Column], times: dict[str, pl.Series], target: str | None
+) -> tuple[str | None, str | None]:
+    """The time and the entity, of a panel, a series, or a table with one row for each borrower."""
+    labels = [
+        each for each in columns if each.name == target or (not target and _TARGET_WORDS.search(each.words))
+    ]
+    others = [column for column in columns if column not in labels or column.is_named_as_id]
+    if panel := find_panel(times, others):
+        return panel
+    ids = [each for each in others if each.name not in times and each.name and each.could_be_id]
+    ids = [each for each in ids if each.is_named_as_id or not each.is_number or each is columns[0]]
+    ids.sort(key=lambda column: not column.is_named_as_id)
+    # A time that cannot be read stays the time, so that the reader says what is wrong with it.
+    unread = [
+        each for each in others if each.is_named_as_time and not each.is_number and each.name not in times
+    ]
+    if unread and not any(each.dtype.is_temporal() for each in times.values()):
+        times = {unread[0].name: unread[0].cells} | times
+        if panel := find_panel(times, others):
+            return panel
+        ids = [column for column in ids if column is not unread[0]]
+    series = next((name for name, each in times.items() if is_nearly_unique(each)), None)
+    row_id = next((column for column in ids if is_nearly_unique(column.cells)), None)
+    has_label = any(each.is_flag or not each.is_number for each in labels or columns[-1:])
+    if row_id and (has_label or (series is None and row_id.is_named_as_id)):
+        return None, row_id.name
+    if series is not None:
+        return series, None
+    dated = next((name for name, each in times.items() if each.dtype != pl.Int64), None)
+    return dated, next((column.name for column in ids if column.is_named_as_id), None)
+
+
+def _observations(
+    table: Table, time: str | None, ticks: pl.Series | None, entity: str | None
+) -> tuple[Table, pl.Series | None]:
+    """Without the notes and totals, which would pass for labels and levels."""
+    if ticks is None:
+        rows = np.delete(np.arange(len(table)), closing_total(table, lenient=False))
     else:
-        position = Request(DataSettings(target=target)).locate(header, str(path)).values[target]
-        target = header[position].strip()
-    inputs = [name for name in free if name in numbers and name != target and name]
-    task: dict[str, Any] = {"kind": "regress" if inputs and time is None else "forecast"}
-    if entity is not None and inputs and (classes := _classes(table, entity, target, numbers)):
-        task = {"kind": "classify", "classes": classes}
-    data = {"time": time, "entity": entity, "inputs": inputs or None, "target": target, "held_out": held_out}
-    data |= hints.model_dump()
-    tables = {"data": {key: value for key, value in data.items() if value is not None}, "task": task}
-    if len(classes := task.get("classes", ())) == 2 and _share(table.values[target], classes[1]) < _RARE:
+        rows, ticks = rows_where(ticks.is_not_null()), ticks.drop_nulls()
+    table = table.take(rows)
+    if entity is not None and time is not None and ticks is not None:
+        values = {name: cells for name, cells in table.values.items() if name not in (time, entity)}
+        keyed = replace(table, time=ticks, values=values or table.values)
+        if (totals := total_rows(keyed, read_entities(table.values[entity]), ticks, "", False)) is not None:
+            return table.take(np.flatnonzero(~totals)), ticks.filter(~totals)
+    return table, ticks
+
+
+def _find_target(free: list[Column], target: str | None, path: Path) -> Column:
+    named = [column for column in free if _TARGET_WORDS.search(column.words)]
+    for candidates in (
+        [column for column in free if column.name == target],
+        [column for column in named if column.is_flag],
+        [column for column in named if column.is_number or column.levels],
+        [column for column in free[-1:] if column.is_flag],
+    ):
+        if candidates:
+            return candidates[-1]
+    return _last_number([column for column in free if not column.is_named_as_id], path)
+
+
+def _last_number(columns: list[Column], path: Path) -> Column:
+    numbers = [column for column in columns if column.is_number]
+    if not numbers:
+        raise EsnfedError(f"{path} has no column of numbers. Check the export.")
+    return numbers[-1]
+
+
+def _reason_to_leave_out(column: Column, times: dict[str, pl.Series], ids: pl.Series | None) -> str | None:
+    if not column.name:
+        return "it has no name"
+    if column.is_blank:
+        return "it is empty, or of a type that cannot be read"
+    if is_time(column, times):
+        return "it looks like a time"
+    if column.is_named_as_id:
+        return "it looks like an id"
+    if column.is_number:
+        return None
+    # Such levels would be the names of customers.
+    if column.levels is None or len(column.levels) > 0.75 * (
+        len(column.cells) if ids is None else ids.n_unique()
+    ):
+        return "it is text with too many values for a category"
+    return "it has only one value" if len(column.levels) < 2 else None
+
+
+def _repeats(cells: pl.Series) -> bool:
+    return cells.drop_nulls().n_unique() < cells.count()
+
+
+def _count_repeats(ticks: pl.Series, ids: pl.Series | None) -> int:
+    keys = pl.DataFrame({"time": ticks} if ids is None else {"time": ticks, "id": ids})
+    return len(keys) - keys.n_unique()
+
+
+def _learning(
+    label: Column, ids: pl.Series | None, ticks: pl.Series | None, has_inputs: bool, path: Path
+) -> dict[str, dict[str, Any]]:
+    """The task, and the strategy if the default does not suit."""
+    classes = _classes(label, ids) if ids is not None and has_inputs else []
+    if not classes and not label.is_number:
+        raise EsnfedError(
+            f"{path}: the target {label.name!r} is text. To classify, the file needs a column of ids, "
+            f"an input, and from 2 to {_MAX_CLASSES} labels. Or name another column with --target."
+        )
+    if not classes:
+        return {"task": {"kind": "regress" if has_inputs and ticks is None else "forecast"}}
+    tables: dict[str, dict[str, Any]] = {"task": {"kind": "classify", "classes": classes}}
+    counts = (
+        label.numbers.drop_nulls().unique_counts().to_list()
+        if label.is_number
+        else (label.levels or {}).values()
+    )
+    if len(classes) == 2 and min(counts) < _RARE * sum(counts):
         tables["strategy"] = {"name": "logistic"}
     return tables
 
 
-def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
-    named = [name.strip() for position, name in enumerate(header) if name.strip() or position == 0]
-    names = tuple(name for name in named if named.count(name) == 1)
-    if not names:
-        raise EsnfedError(f"{path} has no column with a name of its own. Give it a header.")
-    return read_table(
-        path, Request(DataSettings.model_construct(inputs=names, target=names[0], **hints.model_dump()))
-    )
-
-
-def _find_time(table: Table) -> tuple[str | None, pl.Series | None]:
-    """The first column of dates or, failing that, of whole numbers under a name like "month"."""
-    counter: tuple[str | None, pl.Series | None] = (None, None)
-    for name, cells in table.values.items():
-        named = TIME_WORDS.search(name.replace("_", " ")) is not None
-        # Decimals such as 2024.10 can be months, but only under a name that says so.
-        if not named and (cells.dtype.is_numeric() or _as_numbers(cells) is not None):
-            continue
-        readings = (read_times(table, cells, Hints(day_first=order), lenient=True) for order in (True, False))
-        times = min(readings, key=pl.Series.null_count)
-        if 2 * times.count() > cells.count():
-            if times.dtype.is_temporal():
-                return name, times
-            counter = counter if counter[0] is not None else (name, times)
-    return counter
-
-
-def _repeats(times: pl.Series) -> bool:
-    return times.drop_nulls().n_unique() < times.count()
-
-
-def _numbers(table: Table) -> dict[str, pl.Series]:
-    columns = {name: _as_numbers(cells) for name, cells in table.values.items()}
-    return {name: values for name, values in columns.items() if values is not None}
-
-
-def _as_numbers(cells: pl.Series) -> pl.Series | None:
-    """The values, if most of the cells that hold anything are numbers."""
-    parsed = max((read_numbers(cells, mark) for mark in ".,"), key=lambda parsed: parsed.values.count())
-    return parsed.values if parsed.values.count() > len(parsed.faults) else None
-
-
-def _last_numeric(names: list[str], path: Path) -> str:
-    if not names:
-        raise EsnfedError(f"{path} has no column of numbers. Check the export.")
-    return names[-1]
-
-
-def _find_entity(
-    table: Table, time: str | None, times: pl.Series, numbers: dict[str, pl.Series]
-) -> str | None:
-    """Of the columns within whose values no time repeats, the one with the fewest values."""
-    sizes = {
-        name: cells.n_unique()
-        for name, cells in table.values.items()
-        if name != time
-        and (name not in numbers or _is_whole(numbers[name]))
-        and pl.DataFrame({"id": cells, "time": times}).n_unique() == len(times)
-    }
-    return min(sizes, key=sizes.__getitem__, default=None)
-
-
-def _is_yes_or_no(cells: pl.Series, is_numeric: bool) -> bool:
-    return not is_numeric and cells.drop_nulls().n_unique() == 2
-
-
-def _is_whole(values: pl.Series) -> bool:
-    return bool((values == values.round()).all())
-
-
-def _share(cells: pl.Series, label: int | str) -> float:
-    parsed = read_labels(cells, [label])
-    return parsed.values.count() / max(parsed.values.count() + len(parsed.faults), 1)
-
-
-def _classes(table: Table, entity: str, target: str, numbers: dict[str, pl.Series]) -> list[int] | list[str]:
+def _classes(label: Column, ids: pl.Series) -> list[int] | list[str]:
     """The target's labels, or none if it looks like a quantity."""
-    cells = table.values[target]
-    if cells.drop_nulls().n_unique() > _MAX_CLASSES:
-        return []
-    if target not in numbers:
-        labels = {fold(label): label.strip() for label in cells.drop_nulls().cast(pl.String).unique().sort()}
-        names = [label for label in labels.values() if label]
-        # Reports describe the second of two classes, and the rarer is the one that users mean.
-        return sorted(names, key=lambda name: -_share(cells, name)) if len(names) == 2 else names
-    values = numbers[target].drop_nulls().unique().sort()
-    if not _is_whole(values):
-        return []
-    if values.is_in([0.0, 1.0]).all():
+    if label.is_number and label.is_flag:
         return [0, 1]
-    pairs = pl.DataFrame({"id": table.values[entity], "label": numbers[target]}).drop_nulls().unique()
-    return [int(value) for value in values] if pairs["id"].is_unique().all() and len(values) > 1 else []
+    levels = label.levels or {}
+    if not 2 <= len(levels) <= _MAX_CLASSES:
+        return []
+    if not label.is_number:
+        # Reports describe the second of two classes, and the rarer is the one that users mean.
+        return sorted(levels, key=lambda level: -levels[level]) if len(levels) == 2 else list(levels)
+    pairs = pl.DataFrame({"id": ids, "label": label.numbers}).drop_nulls().unique()
+    values = pairs["label"].unique().sort()
+    is_label = (values == values.round()).all() and not _repeats(pairs["id"]) and len(values) > 1
+    return [int(value) for value in values] if is_label else []

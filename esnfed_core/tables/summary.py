@@ -1,15 +1,19 @@
 """What was read, in figures that a file's owner can compare with the file."""
 
 from collections.abc import Sequence
-from datetime import date
+from dataclasses import replace
+from datetime import time
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from esnfed_core.arrays import Floats
-from esnfed_core.tables.panel import Panel
+from esnfed_core.tables.findings import as_json, changing_labels, longest_gap, place_of, suspicious_values
+from esnfed_core.tables.panel import Panel, level_names
 from esnfed_core.tables.settings import DataSettings
 from esnfed_core.tables.table import NO_ROWS
+from esnfed_core.tables.totals import ONLY_A_SUM, named_like
 
 _BLOCK_ROWS = 1 << 15
 _SHRINK = 2.0**-40  # exact, and keeps a sum of huge values finite
@@ -17,6 +21,8 @@ _SHRINK = 2.0**-40  # exact, and keeps a sum of huge values finite
 
 def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | None = None) -> dict[str, Any]:
     """Ready for JSON. A column's figures leave out values that were carried forward."""
+    if isinstance(panel.times.dtype, pl.Datetime) and (panel.times.dt.time() == time()).all():
+        panel = replace(panel, times=panel.times.dt.date())  # databases write a date as its midnight
     columns = {}
     for position, name in enumerate(data.inputs):
         carried = panel.counts.carried.get(position, NO_ROWS)
@@ -27,8 +33,8 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
     summary = {
         "rows": panel.n_rows,
         "entities": panel.n_entities,
-        "first": _as_json(panel.times.min()),
-        "last": _as_json(panel.times.max()),
+        "first": as_json(panel.times.min()),
+        "last": as_json(panel.times.max()),
         "skipped_rows": panel.counts.skipped_rows,
         "incomplete_rows": panel.counts.incomplete_rows,
         "missing_targets": panel.n_rows - len(labelled),
@@ -44,7 +50,16 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         last = panel.target[panel.offsets[1:] - 1] if panel.n_rows else labelled
         summary["classes"] = {str(label): int((last == index).sum()) for index, label in enumerate(classes)}
         summary["unlabelled_entities"] = int(np.isnan(last).sum())
-    return summary | {"columns": columns}
+        summary["changing_labels"] = changing_labels(panel)
+    amounts = dict(zip(data.columns, panel.inputs.T, strict=True))
+    if data.categories:
+        summary["categories"] = {
+            name: _count_levels(amounts.pop(name), level_names(data, name)) for name in data.categories
+        }
+    if panel.entities is not None:
+        summary["named_as_totals"] = panel.entities.filter(named_like(ONLY_A_SUM, panel.entities)).to_list()
+    summary["suspicious"] = _suspicious(panel, amounts | ({} if classes else {data.target: panel.target}))
+    return summary | {"longest_gap": longest_gap(panel), "columns": columns}
 
 
 def _describe(values: Floats) -> dict[str, Any]:
@@ -57,5 +72,15 @@ def _describe(values: Floats) -> dict[str, Any]:
     return {"count": n, "mean": float(mean), "min": float(lows.min()), "max": float(highs.max())}
 
 
-def _as_json(time: object) -> object:
-    return time.isoformat() if isinstance(time, date) else time
+def _count_levels(indices: Floats, names: list[str]) -> dict[str, Any]:
+    counts = np.bincount(indices[~np.isnan(indices)].astype(np.int64), minlength=len(names)).tolist()
+    return {"count": sum(counts), "levels": dict(zip(names[:-1], counts, strict=False)), "other": counts[-1]}
+
+
+def _suspicious(panel: Panel, columns: dict[str, Floats]) -> list[dict[str, Any]]:
+    found = []
+    for name, values in columns.items():
+        for value in suspicious_values(values):
+            rows = np.flatnonzero(values == value)
+            found.append({"column": name, "value": value, "rows": len(rows)} | place_of(panel, int(rows[0])))
+    return found

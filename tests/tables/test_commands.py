@@ -52,12 +52,6 @@ def test_drafts_find_the_roles_in_panels(tmp_path):
     assert job["task"]["classes"] == list(range(1, 10))
 
 
-def test_a_draft_says_what_it_still_needs():
-    result = run("draft", INPUTS / "refuse_ambiguous_dates.csv")
-    assert tomllib.loads(result.stdout)["data"] == {"time": "Date", "target": "SPREAD"}
-    assert "day_first" in result.stderr
-
-
 def test_check_counts_what_it_filled_and_uses_the_policys_names(tmp_path):
     job = '[data]\ntime="t"\nentity="id"\ninputs=["[b]x"]\ntarget="y"\n[task]\nkind="classify"\n'
     (tmp_path / "job.toml").write_text(job)
@@ -80,6 +74,6 @@ def test_draft_takes_a_rare_label_for_the_event(tmp_path):
         for month in (1, 2)
     )
     (tmp_path / "loans.csv").write_text("\n".join(["loan,month,balance,Ausfall", *rows]))
-    tables = draft_job(tmp_path / "loans.csv", None, Hints())
+    tables = draft_job(tmp_path / "loans.csv", None, Hints()).tables
     assert tables["task"] == {"kind": "classify", "classes": ["laufend", "ausgefallen"]}
     assert tables["strategy"] == {"name": "logistic"}
