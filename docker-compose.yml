@@ -25,6 +25,8 @@ x-health: &health
 x-site: &site
   <<: *container
   command: site start /kit /data/table
+  # Docker passes the host's proxy to every container, and a site's network cannot reach it.
+  environment: [no_proxy=hub, NO_PROXY=hub]
   restart: unless-stopped
   healthcheck: { <<: *health, test: [CMD, esnfed, site, status, /kit] }
   depends_on: [hub]

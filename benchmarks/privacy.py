@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 from esnfed_core.metrics import nrmse, rmse
 from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations.experiments.output import markdown
-from esnfed_simulations.experiments.privacy import credit, narma, ted
+from esnfed_simulations.experiments.privacy import credit, crude, narma
 
 DRAWS = 8
 DELTA = 1e-5
@@ -78,9 +78,9 @@ def peer_narma(case):
     return min(peer_best(states, targets, training, 10, lambda scores: nrmse(targets[~training], scores)))
 
 
-def peer_ted(case):
+def peer_crude(case):
     """It predicts the next level, as its documentation does."""
-    levels = standardised(pl.concat([case.training, case.test])["spread"].to_numpy())
+    levels = standardised(pl.concat([case.training, case.test])["price"].to_numpy())
     today, tomorrow, training = levels[:-1], levels[1:], np.arange(len(levels) - 1) < len(case.training)
     errors = peer_best(
         peer_states(today[:, None], 0.5, 0.5), tomorrow, training, 8, lambda s: rmse(tomorrow[~training], s)
@@ -98,7 +98,7 @@ def calibration_error(model, case):
 
 def targets():
     rows = []
-    for case, peer in ((credit(), peer_credit), (narma(), peer_narma), (ted(), peer_ted)):
+    for case, peer in ((credit(), peer_credit), (narma(), peer_narma), (crude(), peer_crude)):
         plain, models = case.train(None).model, [case.train(1).model for _ in range(DRAWS)]
         measures = {case.measure: case.score}
         if peer is peer_credit:
@@ -122,7 +122,7 @@ def seconds(case, epsilon, tables):
 
 def times():
     rows = []
-    for case, (name, tables) in itertools.product((credit(), narma(), ted()), JOBS.items()):
+    for case, (name, tables) in itertools.product((credit(), narma(), crude()), JOBS.items()):
         plain, private = np.min(
             [[seconds(case, epsilon, tables) for epsilon in (None, 1)] for _ in range(3)], axis=0
         )

@@ -39,6 +39,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("esnfed-flower")
     if name in _MODULES:
         return import_module(f"{__name__}.{name}")
     if name in _HOMES:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from esnfed_core.datasets import japanese_vowels_frame, ted_spread_frame
+from esnfed_core.datasets import crude_oil_frame, japanese_vowels_frame
 from esnfed_simulations.demo import credit_panel
 
 folder = Path(sys.argv[1])
@@ -13,4 +13,4 @@ folder.mkdir(parents=True, exist_ok=True)
 for name, frame in {"credit": credit_panel(), "vowels": japanese_vowels_frame()}.items():
     frame.filter(~pl.col("test")).drop("test").write_csv(folder / f"{name}.csv")
     frame.filter("test").drop("test").write_csv(folder / f"{name}-new.csv")
-ted_spread_frame().write_csv(folder / "ted.csv")
+crude_oil_frame().write_csv(folder / "crude.csv")

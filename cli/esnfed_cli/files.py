@@ -101,7 +101,7 @@ def _findings(summary: dict[str, Any], job: "Job") -> Iterator[str]:
             yield f'Rows whose {name!r} is none of its levels, and counts as "other": {category["other"]:,}'
     for name in summary.get("named_as_totals", ()):
         yield f"{name!r} is not the others' sum, so it is read as an entity. Remove it if it is a total."
-    if (gap := summary["longest_gap"]) and job.data.time is not None:
+    if (gap := summary["longest_gap"]) and gap["steps"] > 1:
         yield f"Longest gap: from {gap['from']} to {gap['to']}{of(gap)}. Usual steps: {gap['steps']:,}"
     if summary.get("changing_labels") and job.task.kind == "classify":
         yield (

@@ -1,15 +1,20 @@
 """Benchmark series, public data sets, and helpers that turn a series into a task."""
 
 from esnfed_core.datasets.counterparties import SECTORS, make_counterparties
-from esnfed_core.datasets.downloads import load_fred, load_fred_matrix, load_har
-from esnfed_core.datasets.embedded import (
-    japanese_vowels_frame,
-    load_credit_default,
-    load_japanese_vowels,
+from esnfed_core.datasets.downloads import (
+    load_fred,
+    load_fred_matrix,
+    load_har,
     load_ted_spread,
     ted_spread_frame,
 )
-from esnfed_core.datasets.synthetic import lorenz, mackey_glass, narma10, rossler
+from esnfed_core.datasets.embedded import (
+    crude_oil_frame,
+    japanese_vowels_frame,
+    load_credit_default,
+    load_japanese_vowels,
+)
+from esnfed_core.datasets.synthetic import lorenz, mackey_glass, make_dataset, narma10, rossler
 from esnfed_core.datasets.tasks import (
     SequenceDataset,
     from_array,
@@ -22,6 +27,7 @@ from esnfed_core.datasets.tasks import (
 __all__ = [
     "SECTORS",
     "SequenceDataset",
+    "crude_oil_frame",
     "from_array",
     "group_clients",
     "japanese_vowels_frame",
@@ -35,6 +41,7 @@ __all__ = [
     "lorenz",
     "mackey_glass",
     "make_counterparties",
+    "make_dataset",
     "narma10",
     "partition_iid",
     "rossler",

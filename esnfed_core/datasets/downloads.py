@@ -9,8 +9,10 @@ import zlib
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from esnfed_core.arrays import Arrays, Floats
 from esnfed_core.datasets.tasks import Pair, Predict, SequenceDataset, from_array, next_step_task
@@ -73,12 +75,26 @@ def load_fred_matrix(
     return matrix if raw else next_step_task(matrix, ids.index(target or ids[0]), predict, normalize)
 
 
+def load_ted_spread(**options: Any) -> Pair | Floats:
+    """The TED spread, which FRED marks as copyrighted. `options` are those of `load_fred`."""
+    return load_fred("TEDRATE", **options)
+
+
+def ted_spread_frame(
+    *, cache_dir: str | Path | None = None, timeout: float = 30.0, refresh: bool = False, url: str = FRED_URL
+) -> pl.DataFrame:
+    """The daily TED spread in percent, 1986 to 2022, from FRED: date, spread."""
+    series = _fred_series("TEDRATE", cache_dir, timeout, refresh, url)
+    return pl.DataFrame({"date": series.times, "spread": series.target})
+
+
 def load_har(
     *, cache_dir: str | Path | None = None, timeout: float = 180.0, url: str = HAR_URL
 ) -> SequenceDataset:
     """Human Activity Recognition (Anguita and others, UCI 240), as (windows, 128, 9) arrays.
 
     The labels are the activities, 0 to 5, and the groups are the 30 subjects.
+    Its publishers forbid commercial use.
     """
     from esnfed_core.datasets.fetching import fetch
 

@@ -7,7 +7,7 @@ import polars as pl
 import polars.selectors as cs
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.datasets.tasks import Pair, Predict, SequenceDataset, from_array
+from esnfed_core.datasets.tasks import SequenceDataset
 
 
 def load_credit_default() -> pl.DataFrame:
@@ -18,20 +18,14 @@ def load_credit_default() -> pl.DataFrame:
     return _read("credit_default")
 
 
-def ted_spread_frame() -> pl.DataFrame:
-    """The daily TED spread in percent, 1986 to 2022: date, spread."""
-    return _read("ted_spread")
+def crude_oil_frame() -> pl.DataFrame:
+    """The daily spot price of WTI crude in dollars a barrel, from 1986 to January 2019: date, price."""
+    return _read("crude_oil")
 
 
 def japanese_vowels_frame() -> pl.DataFrame:
     """640 utterances, one row per step: utterance, step, c1 to c12, speaker (1 to 9), test."""
     return _read("japanese_vowels")
-
-
-def load_ted_spread(*, predict: Predict = "next", normalize: bool = True, raw: bool = False) -> Pair | Floats:
-    """The TED spread as a forecasting task, or with `raw` its levels."""
-    levels = ted_spread_frame()["spread"].to_numpy(writable=True)
-    return levels if raw else from_array(levels, predict=predict, normalize=normalize)
 
 
 def load_japanese_vowels() -> SequenceDataset:

@@ -1,11 +1,12 @@
 """Benchmark series. Each returns inputs and next-step targets as (n, 1) arrays."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from esnfed_core.arrays import Floats, Seed
+from esnfed_core.checks import one_of
 from esnfed_core.datasets.tasks import Pair, from_array
 from esnfed_core.errors import EsnfedError
 
@@ -92,6 +93,14 @@ def rossler(
     _require_steps(n, discard)
     path = _runge_kutta(lambda x, y, z: (-y - z, x + a * y, b + z * (x - c)), start, dt, discard + n + 1)
     return path[discard:-1] if raw else from_array(path[discard:, 0])
+
+
+def make_dataset(name: str, n: int, **options: Any) -> Pair | Floats:
+    """One of the series above, by its function's name."""
+    series: dict[str, Callable[..., Pair | Floats]] = {
+        each.__name__: each for each in (narma10, mackey_glass, lorenz, rossler)
+    }
+    return series[one_of("name", name, series)](n, **options)
 
 
 def _runge_kutta(slope: Callable[[float, float, float], Point], start: Point, dt: float, n: int) -> Floats:

@@ -44,7 +44,7 @@ class EchoStateNetwork(Network):
         dtype: DTypeLike = np.float64,
     ) -> None:
         links = square("reservoir", reservoir)
-        self.links = links if spectral_radius is None else rescaled(links, spectral_radius)
+        self.links = links if spectral_radius is None or not links.nnz else rescaled(links, spectral_radius)
         shape = links.shape[0], 1 + checks.whole("n_inputs", n_inputs, 1, MAX_INPUTS)
         checks.whole("nodes × inputs", shape[0] * n_inputs, 1, MAX_WEIGHTS)
         if input_weights is None:

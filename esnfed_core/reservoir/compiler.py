@@ -44,7 +44,13 @@ def compiled(*arguments: Any, **options: Any) -> Decorator:
                 dispatcher.enable_caching()
                 lock = Path(dispatcher.stats.cache_path) / f"{function.__name__}.lock"
                 held.enter_context(FileLock(lock, timeout=_PATIENCE_SECONDS))
-            dispatcher.compile(arguments)
+            try:
+                dispatcher.compile(arguments)
+            except Exception:
+                # A cache file that was cut short fails in many ways. This empties the function's cache.
+                with suppress(OSError):
+                    dispatcher.recompile()
+                dispatcher.compile(arguments)
         dispatcher.disable_compile()
         return dispatcher
 

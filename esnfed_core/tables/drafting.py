@@ -146,10 +146,13 @@ def _find_keys(
     has_label = any(each.is_flag or not each.is_number for each in labels or columns[-1:])
     if row_id and (has_label or (series is None and row_id.is_named_as_id)):
         return None, row_id.name
+    entity = next(
+        (each.name for each in ids if each.is_named_as_id and not is_nearly_unique(each.cells)), None
+    )
     if series is not None:
-        return series, None
+        return series, entity
     dated = next((name for name, each in times.items() if each.dtype != pl.Int64), None)
-    return dated, next((column.name for column in ids if column.is_named_as_id), None)
+    return dated, entity
 
 
 def _observations(

@@ -13,7 +13,10 @@ from esnfed_core.tables.settings import Hints, fold
 from esnfed_core.tables.table import Parsed, Table
 from esnfed_core.tables.times import read_times
 
-_ID_WORDS = re.compile(r"\b(id|uuid|key|iban|lei|isin|cusip|nr)$|^id\b|(account|loan|customer) (no|number)$")
+_ID_WORDS = re.compile(
+    r"\b(id|uuid|key|iban|lei|isin|cusip|nr)$|^id\b|(account|loan|customer) (no|number)$"
+    r"|^(account|customer|client|borrower|obligor|counterparty|entity|firm|company)$"
+)
 _SAMPLE_ROWS = 2000
 _MAX_LEVELS = 100
 # A column of ids is still one if this share of the rows, or two of them, are repeated.

@@ -5,7 +5,7 @@ import ipaddress
 import ssl
 import threading
 import zipfile
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -77,6 +77,12 @@ def test_both_of_freds_formats_give_the_series_once(server, fred, series):
     assert datasets.load_fred(series, raw=True, **fred).tolist() == [1.5, 1.7, 1.6]
     u, y = datasets.load_fred(series, normalize=False, **fred)
     assert (u.tolist(), y.tolist(), len(server.requests)) == ([[1.5], [1.7]], [[1.7], [1.6]], 1)
+
+
+def test_the_ted_spread_is_a_download(server, fred):
+    server.pages["/fred?id=TEDRATE"] = PAGES["/fred?id=NEW"].replace(b"NEW", b"TEDRATE")
+    assert datasets.load_ted_spread(raw=True, **fred).tolist() == [1.5, 1.7, 1.6]
+    assert datasets.ted_spread_frame(**fred).row(0, named=True) == {"date": date(2024, 1, 12), "spread": 1.5}
 
 
 def test_a_refresh_replaces_the_cache_only_if_it_succeeds(server, fred):

@@ -53,9 +53,20 @@ def test_chaotic_series_have_esnfeds_shape_and_rhythm(name):
 
 @pytest.mark.parametrize("predict", ["next", "change"])
 @pytest.mark.parametrize("normalize", [True, False])
-def test_the_ted_task_is_esnfeds(predict, normalize):
-    options = {"predict": predict, "normalize": normalize}
-    assert_allclose(datasets.load_ted_spread(**options), reference.load_ted_spread(**options), atol=1e-9)
+def test_a_task_from_prices_is_esnfeds(predict, normalize):
+    options, prices = (
+        {"predict": predict, "normalize": normalize},
+        datasets.crude_oil_frame()["price"].to_numpy(),
+    )
+    assert_allclose(
+        datasets.from_array(prices, **options), reference.from_array(prices, **options), atol=1e-9
+    )
+
+
+def test_a_series_by_its_name():
+    assert_array_equal(datasets.make_dataset("narma10", 50, rng=1), datasets.narma10(50, rng=1))
+    with pytest.raises(EsnfedError, match="mackey_glass"):
+        datasets.make_dataset("mackey", 50)
 
 
 def test_helpers_cut_where_esnfeds_do():

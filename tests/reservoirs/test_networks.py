@@ -49,6 +49,11 @@ def test_deep_networks_give_esnfeds_results(activation):
     assert_close(ours.fit(U[:300], Y[:300]).W_out, theirs.fit(U[:300], Y[:300]).W_out, 1e-9)
 
 
+def test_a_reservoir_of_zeros_is_esnfeds():
+    ours, theirs = (each.EchoStateNetwork(2, 2, np.zeros((5, 5)), seed=0) for each in (esnfed_core, esnfed))
+    assert_close(ours.harvest(U[:20]), theirs.harvest(U[:20]))
+
+
 @pytest.mark.parametrize(
     "module", ["", "classification", "streaming", "metrics", "topologies", "interop", "viz"]
 )

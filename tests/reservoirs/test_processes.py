@@ -6,13 +6,16 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
 import esnfed_core
 from esnfed_core.reservoir import warm_up
+from esnfed_core.reservoir.compiler import compiled
 from esnfed_core.reservoir.settings import ReservoirSettings
 
 ROOT = Path(__file__).parents[2]
@@ -36,6 +39,27 @@ def test_imports_are_light(module, heavy):
 
 def test_every_exported_name_exists():
     assert all(getattr(esnfed_core, name) for name in dir(esnfed_core))
+
+
+def test_the_version_is_the_packages():
+    assert esnfed_core.__version__ == version("esnfed-flower")
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_cache_file_that_was_cut_short_is_made_again(tmp_path, monkeypatch, suffix):
+    def build():
+        def double(number):
+            return 2 * number
+
+        return compiled(numba.int64)(double)
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    build()
+    for length in (0, 40):
+        (path,) = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(path.read_bytes()[:length])
+        assert build()(2) == 4
+        assert build().stats.cache_hits
 
 
 def test_training_memory_does_not_grow_with_the_rows():

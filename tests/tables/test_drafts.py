@@ -115,6 +115,7 @@ def test_text_labels(draft, frame):
     [
         (FAULTS / "years_across.csv", "run across the columns.*long form"),
         (FAULTS / "ddmmyy.csv", 'time_format.*entity = "account"'),
+        (FAULTS / "rounded_ids.csv", "is not an id"),
         (FAULTS / "two_tables.csv", "second table"),
         (FAULTS.parent / "inputs" / "refuse_ambiguous_dates.csv", 'day_first.*time = "Date"'),
         (pl.concat([PANEL, PANEL[0].with_columns(ratio=0.0)]), 'line 2 and line 18.*entity = "account"'),

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Floats
-from esnfed_core.datasets import load_credit_default, narma10, ted_spread_frame
+from esnfed_core.datasets import crude_oil_frame, load_credit_default, narma10
 from esnfed_core.metrics import nrmse, rmse
 from esnfed_core.models.model import Model
 from esnfed_core.models.monitoring import evaluate
@@ -67,17 +67,17 @@ def narma(seed: int = 1) -> Case:
     return Case("NARMA-10", "NRMSE", job, {"u": (0, 0.5), "y": (0, 1.5)}, training, test, 10, score, 1)
 
 
-def ted() -> Case:
-    series = ted_spread_frame()
-    values, cut = series["spread"].to_numpy(), int(0.7 * len(series))
-    job = {"data": {"time": "date", "target": "spread"}, "task": {"kind": "forecast"}}
+def crude() -> Case:
+    series = crude_oil_frame()
+    values, cut = series["price"].to_numpy(), int(0.7 * len(series))
+    job = {"data": {"time": "date", "target": "price"}, "task": {"kind": "forecast"}}
 
     def score(model: Model) -> float:
         truth = values[cut + 1 :]
         return rmse(truth, _predictions(model, series)[cut:-1]) / rmse(truth, values[cut:-1])
 
     measure = "RMSE over no change"
-    return Case("TED next day", measure, job, {"spread": (0, 5)}, series[:cut], series[cut:], 8, score, 1)
+    return Case("Crude next day", measure, job, {"price": (0, 200)}, series[:cut], series[cut:], 8, score, 1)
 
 
 def curve_of(case: Case, epsilons: Sequence[float], draws: int) -> pl.DataFrame:
@@ -92,7 +92,7 @@ def curve_of(case: Case, epsilons: Sequence[float], draws: int) -> pl.DataFrame:
 
 
 def privacy_curve(draws: int = 5) -> pl.DataFrame:
-    return pl.concat(curve_of(case(), EPSILONS, draws) for case in (credit, narma, ted))
+    return pl.concat(curve_of(case(), EPSILONS, draws) for case in (credit, narma, crude))
 
 
 def _predictions(model: Model, series: pl.DataFrame) -> Floats:

@@ -8,7 +8,7 @@ import polars as pl
 
 from esnfed_client.guards.policy import Policy
 from esnfed_core.arrays import Floats
-from esnfed_core.datasets import japanese_vowels_frame, ted_spread_frame
+from esnfed_core.datasets import crude_oil_frame, japanese_vowels_frame
 from esnfed_simulations import demo
 from esnfed_simulations.experiments import forecasts
 from esnfed_simulations.simulation import simulate
@@ -73,14 +73,13 @@ def vowels() -> pl.DataFrame:
 
 
 def market_series() -> dict[str, Floats]:
-    """Daily series. All but the TED spread come with the `arch` package."""
-    from arch.data import nasdaq, sp500, vix, wti
+    """Daily series. All but crude oil come with the `arch` package."""
+    from arch.data import nasdaq, sp500, vix
 
     return {
-        "TED spread": ted_spread_frame()["spread"].to_numpy(),
         "log S&P 500": np.log(sp500.load()["Adj Close"].to_numpy()),
         "log NASDAQ": np.log(nasdaq.load()["Adj Close"].to_numpy()),
-        "WTI crude": wti.load().iloc[:, 0].dropna().to_numpy(),
+        "WTI crude": crude_oil_frame()["price"].to_numpy(),
         "VIX": vix.load().iloc[:, 0].dropna().to_numpy(),
     }
 
