@@ -50,6 +50,13 @@ def check_writable(folder: Path) -> None:
         raise EsnfedError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from None
 
 
+def is_nearly_full(folder: Path) -> bool:
+    """Whether its disk has both under 5% and under 1 GB free, or room for under 100 more files."""
+    disk = os.statvfs(folder)
+    is_short_of_space = disk.f_bavail < min(0.05 * disk.f_blocks, 1e9 / disk.f_frsize)
+    return is_short_of_space or (disk.f_files > 0 and disk.f_favail < 100)
+
+
 def _sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

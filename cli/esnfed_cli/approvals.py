@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from esnfed_cli.deployment import JobFile, OwnPolicy, SiteFolder, site_app
+from esnfed_cli.parties import JobFile, OwnPolicy, SiteFolder
 from esnfed_core.errors import EsnfedError, Refusal
 
 if TYPE_CHECKING:
@@ -130,8 +130,3 @@ def _confirmed() -> bool:
         return typer.confirm("Approve it?")
     except typer.Abort:  # there is nobody to ask
         return False
-
-
-def register(_: typer.Typer) -> None:
-    for command in (approve, approvals, withdraw):
-        site_app.command()(command)

@@ -10,6 +10,7 @@ from esnfed_core.errors import EsnfedError
 # The other entries are acknowledgements.
 _WORDS = {
     "opened": "opened the run",
+    "checked": "answered a dry run",
     "answered": "sent unmasked",
     "uploaded": "sent masked",
     "other roster": "was absent",

@@ -1,13 +1,14 @@
 """The entry point. Commands import what they need when they run, so that --help is instant."""
 
+import os
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from esnfed_cli import approvals, audit, budget, deployment, files, models, simulation
-from esnfed_core.errors import EsnfedError
+from esnfed_cli import audit, budget, files, history, hub, models, simulation, site, training
+from esnfed_core.errors import EsnfedError, TryLater
 
 app = typer.Typer(
     help="Train one Echo State Network across institutions that cannot share their records.",
@@ -15,7 +16,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (simulation, files, models, deployment, approvals, audit, budget):
+for commands in (simulation, files, models, hub, site, training, history, audit, budget):
     commands.register(app)
 
 
@@ -43,6 +44,9 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     try:
         app(prog_name="esnfed")
+    except TryLater as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL)
     except (EsnfedError, OSError) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

@@ -22,6 +22,7 @@ class SiteKit:
         self.signing_key_file = self.folder / "signing.key"
         self.node_key_file = self.folder / "node.key"
         self.authority_file = self.folder / "authority.crt"
+        self.runs = self.folder / "runs"
         self.heartbeat_file = self.folder / "pulse"
 
     def card(self) -> Card:

@@ -1,7 +1,7 @@
 """A site's data for one run, and the one path by which an answer leaves it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from esnfed_protocols import codec
 from esnfed_protocols.answer import count_values, flatten
 from esnfed_protocols.digest import SHOWN_DIGITS, job_digest
 from esnfed_protocols.job import Job
-from esnfed_protocols.messages import Open
+from esnfed_protocols.messages import Proposal, release
 from esnfed_protocols.privacy.mechanism import site_deviation, with_noise
 from esnfed_protocols.queries import Query
 from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
@@ -40,7 +40,9 @@ class ReleaseState(BaseModel):
 
 
 class GuardedWorkspace:
-    def __init__(self, opening: Open, identity: Identity, data: Source, policy: Policy, folder: Path) -> None:
+    def __init__(
+        self, opening: Proposal, identity: Identity, data: Source, policy: Policy, folder: Path
+    ) -> None:
         self._opening = opening
         self._identity = identity
         self._data = data
@@ -50,10 +52,23 @@ class GuardedWorkspace:
     def open(self, state: ReleaseState) -> bytes:
         """Check the job, the budget and the data. Returns the data's tag."""
         self._check_approval()
-        if self._private:
-            self._ledger.check_room(self._opening.run, self._opening.job, self.job.privacy)
+        self._check_budget()
         state.data_tag = state.data_tag or self._data_tag
         return self._data_tag
+
+    def obstacles(self, *, may_read: bool) -> Iterator[Exception]:
+        """All that would make `open` refuse. As there, a job that is refused never opens the table."""
+        for check in (self._check_approval, self._check_budget):
+            try:
+                check()
+            except Refusal as refusal:
+                may_read = False
+                yield refusal
+        try:
+            if may_read:
+                _ = self._data_tag
+        except Exception as error:
+            yield error
 
     def release(self, query: Query, state: ReleaseState, *, n_sharers: int) -> Floats:
         """Every value that leaves the site comes from here. The run masks it, and the site audits it."""
@@ -99,7 +114,10 @@ class GuardedWorkspace:
         try:
             job = Job.model_validate_json(self._opening.job)
         except ValidationError as error:
-            raise Refusal("the job is not valid") from error
+            raise Refusal(
+                f"the job is not valid in its release, {release()}. If the job uses a later release's "
+                "settings, upgrade esnfed-flower there"
+            ) from error
         self._policy.check_job(job)
         return job
 
@@ -122,6 +140,10 @@ class GuardedWorkspace:
                 f"job {self.digest[:SHOWN_DIGITS]} needs its approval, because {needed.because}. "
                 f"Either its operator runs `esnfed site approve SITE JOB`, or {needed.unless}"
             )
+
+    def _check_budget(self) -> None:
+        if self._private:
+            self._ledger.check_room(self._opening.run, self._opening.job, self.job.privacy)
 
     @cached_property
     def _ledger(self) -> Ledger:

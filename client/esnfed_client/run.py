@@ -21,6 +21,8 @@ from esnfed_protocols.queries.private import NoisyQuery
 from esnfed_protocols.roster import Identity
 from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
 
+RunRequest = m.Open | m.Ask | m.Upload | m.Deliver | m.Close
+
 
 class RunState(BaseModel):
     """What a run cannot rebuild from the site's files. It holds secrets, and never leaves the site."""
@@ -54,7 +56,7 @@ class SiteRun:
         self._workspace = GuardedWorkspace(state.opening, identity, data, policy, folder)
         self._context = m.run_context(state.opening)
 
-    def serve(self, request: m.AnyRequest) -> Served:
+    def serve(self, request: RunRequest) -> Served:
         match request:
             case m.Open():
                 return self._open()

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import threading
 import time
 import traceback
@@ -12,9 +13,11 @@ from pydantic import BaseModel, TypeAdapter
 
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
-from esnfed_client.run import RunState, Served, SiteRun
-from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_core.files import write_atomically
+from esnfed_client.release import GuardedWorkspace
+from esnfed_client.run import RunRequest, RunState, Served, SiteRun
+from esnfed_core.errors import EsnfedError, MissingColumn, Refusal
+from esnfed_core.files import is_nearly_full, write_atomically
+from esnfed_core.models.model import MODEL_FILE
 from esnfed_core.tables import Source
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
@@ -60,6 +63,8 @@ class Site:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             message = m.unpack_request(request)
+            if isinstance(message, m.Check):
+                return self._send(message, request_hash, self._check(message))
             if isinstance(message, m.Open) and message.roster != self.identity.roster.fingerprint:
                 return self._send(message, request_hash, self._on_other_roster(message))
             found = self._find_run(message)
@@ -81,6 +86,7 @@ class Site:
             state.used_at = time.time()
             if repeatable:
                 state.last_request, state.last_reply = request_hash, reply
+        self._log_start_or_end(message, served)
         self._settle(run, message, served)
         return reply
 
@@ -90,6 +96,7 @@ class Site:
         with self._runs_lock:
             for name, (run, lock) in list(self._runs.items()):
                 if run.state.used_at < oldest and not lock.locked():
+                    logger.info("Run %s is forgotten, because the hub has left it idle.", name)
                     del self._runs[name]
 
     def snapshot(self) -> bytes:
@@ -119,6 +126,30 @@ class Site:
                 entry = self._runs[message.run] = self._new_run(RunState(opening=message))
             return entry
 
+    def _check(self, proposal: m.Check) -> Served:
+        now, on_other_roster = time.time(), proposal.roster != self.identity.roster.fingerprint
+        workspace = GuardedWorkspace(proposal, self.identity, self._data, self.policy, self.folder)
+        obstacles = {str(error): error for error in workspace.obstacles(may_read=not on_other_roster)}
+        refusals = tuple(self._refuse(proposal, error).detail for error in obstacles.values())
+        low_disk = "its disk is nearly full. Its operator should free some space"
+        checked = m.Checked(
+            release=m.release(),
+            time=now,
+            min_cohort=self.policy.min_cohort,
+            on_other_roster=on_other_roster,
+            refusals=refusals,
+            warnings=(low_disk,) if is_nearly_full(self.folder) else (),
+        )
+        return Served(checked, "would refuse" if refusals or on_other_roster else "would accept")
+
+    def _log_start_or_end(self, message: m.AnyRequest, served: Served) -> None:
+        if isinstance(served.outcome, m.Opened):
+            logger.info("Run %s opens: %s.", message.run, m.printable(served.detail))
+        elif isinstance(message, m.Close):
+            folder = self.folder / "runs" / message.run
+            result = f"Its model is in {folder}" if os.path.exists(folder / MODEL_FILE) else "No model came"  # noqa: PTH110 (never raises)
+            logger.info("Run %s ends. %s.", message.run, result)
+
     def _on_other_roster(self, opening: m.Open) -> Served:
         own, hubs = self.identity.roster.fingerprint[:16], opening.roster[:16]
         detail = f"its roster ({own}) is not the hub's ({hubs}). Run `esnfed site join` with the current one"
@@ -138,7 +169,7 @@ class Site:
             elif opening and len(self._runs) > self.policy.max_open_runs:
                 del self._runs[min(self._runs, key=lambda name: self._runs[name][0].state.used_at)]
 
-    def _serve(self, run: SiteRun, message: m.AnyRequest) -> Served:
+    def _serve(self, run: SiteRun, message: RunRequest) -> Served:
         try:
             return run.serve(message)
         except Exception as error:
@@ -184,7 +215,12 @@ def _kind_of_fault(message: m.AnyRequest | None, error: Exception) -> str:
         return "it ran out of memory. Lower reservoir.size"
     if not isinstance(error, EsnfedError):
         return "it met an unexpected fault"
-    if isinstance(message, m.Open):
+    if isinstance(error, MissingColumn):
+        return (
+            f"its table has no column {m.printable(error.name)!r:.80}. Correct the job, or have its operator "
+            "map the name under [file.columns] in its policy"
+        )
+    if isinstance(message, m.Proposal):
         return "its data could not be read. Run `esnfed check` there"
     if isinstance(message, m.Deliver):
         return "it could not save the result"

@@ -2,14 +2,16 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict
 from http import HTTPStatus
 
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from esnfed_deploy.adapter.clients import SECRET_HEADER
+from esnfed_deploy.presence import PRESENCE_PATH, Presence
 from esnfed_protocols.envelope import MAX_BODY_BYTES
 
 # How long a connection may last after its handshake, and after each request that passes the gate.
@@ -54,6 +56,19 @@ def public_gate(
             await app({**scope, "headers": list(headers.items())}, receive, send)
 
     return gate
+
+
+def with_presence(app: ASGIApp, presence: Callable[[], Mapping[str, Presence]]) -> ASGIApp:
+    """One route beside Flower's, which know of a node only whether it is online."""
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != PRESENCE_PATH:
+            return await app(scope, receive, send)
+        return await JSONResponse({name: asdict(seen) for name, seen in presence().items()})(
+            scope, receive, send
+        )
+
+    return route
 
 
 def private_gate(app: ASGIApp, secret: str) -> ASGIApp:

@@ -43,7 +43,7 @@ NOT_PINNED = (
 )
 
 
-def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
+def serve_site(config: Mapping[str, str], *, json_logs: bool = False, metrics: str | None = None) -> None:
     """Serve until interrupted, or until the hub turns out to be one that this site cannot work with.
 
     Once a run is over the process starts its own command line afresh. Nothing else makes Numba and Polars
@@ -65,6 +65,10 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False) -> None:
         ) from None
     over = threading.Event()
     with lock:
+        if metrics is not None:
+            from esnfed_deploy.metrics import serve_metrics, site_metrics
+
+            serve_metrics(metrics, lambda: site_metrics(kit, Path(config.get("policy", kit.policy_file))))
         try:
             _log_in(fleet, kit)
             threading.Thread(target=_keep_beating, args=(fleet, kit, over), daemon=True).start()

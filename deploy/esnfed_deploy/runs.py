@@ -1,19 +1,21 @@
 """Submitting a job to a running hub, and bringing its result back."""
 
 import secrets
+import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import tomli_w
 
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_deploy.adapter.control import HubAway, control
+from esnfed_deploy.history import JOB_FILE, RESULT_FOLDER, History, RunOutcome
 from esnfed_protocols.job import Job
-from esnfed_server.kit import HubKit
-from esnfed_server.results import write_result
+from esnfed_server.kit import DRY_RUN_FILE, TRY_LATER, HubKit
 
 RETRY_SECONDS = 0.2
 MAX_ATTEMPTS = 5
@@ -36,28 +38,50 @@ def wait_for_hub(kit: HubKit, seconds: float) -> None:
 def attempt_run(
     kit: HubKit, job: Job, out: Path, progress: Callable[[str], None], *, stream: bool = True
 ) -> None:
-    """Submit a job and follow it to its end. An interrupt stops it at the hub too."""
     check_writable(out)
-    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    job_file, result = kit.runs / name / "job.toml", kit.runs / name / "result"
+    name = _new_name()
+    _submit(kit, name, job, progress, stream=stream, dry=False)
+    History(kit).copy_result(name, out)
+
+
+def dry_run_at_hub(
+    kit: HubKit, job: Job, progress: Callable[[str], None], *, wait: float = 0, stream: bool = True
+) -> bytes:
+    """A `DryRun` as JSON. It goes the way of a real run, and leaves nothing at the hub."""
+    wait_for_hub(kit, wait)
+    name = _new_name()
+    try:
+        _submit(kit, name, job, progress, stream=stream, dry=True)
+        return read_file(kit.runs / name / RESULT_FOLDER / DRY_RUN_FILE)
+    finally:
+        shutil.rmtree(kit.runs / name, ignore_errors=True)
+
+
+def _new_name() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def _submit(
+    kit: HubKit, name: str, job: Job, progress: Callable[[str], None], *, stream: bool, dry: bool
+) -> None:
+    """Follow a job to its end. An interrupt stops it at the hub too."""
+    job_file, result = kit.runs / name / JOB_FILE, kit.runs / name / RESULT_FOLDER
+    paths = {"hub": str(kit.folder), "job": str(job_file), "out": str(result)}
     with control(kit) as hub:
         if ahead := [run.name for run in hub.runs() if run.active]:
             progress(f"Waiting for run {ahead[-1]}: the hub trains one job at a time")
         write_atomically({job_file: tomli_w.dumps(job.model_dump(mode="json", exclude_none=True)).encode()})
-        number = hub.start(
-            {"hub": str(kit.folder), "job": str(job_file), "out": str(result), "run": name, "stream": stream}
-        )
+        number = hub.start({**paths, "run": name, "stream": stream, "dry-run": dry})
         try:
             run = hub.follow(number, progress)
         except KeyboardInterrupt:
             hub.stop(number)
             raise
+        if run.failure.startswith(TRY_LATER):
+            away = [f"{site} is {seen}" for site, seen in hub.presence().items() if seen.state != "connected"]
+            raise TryLater(" ".join([run.failure.removeprefix(TRY_LATER), *away]))
     if run.state != "completed":
         raise EsnfedError(run.failure or f"Run {name} was stopped. {HOW_TO_RESUME}")
-    try:
-        write_result(out, {file.name: read_file(file) for file in result.iterdir()})
-    except EsnfedError as error:
-        raise EsnfedError(f"{error} The result is safe in {result}.") from None
 
 
 def train_at_hub(
@@ -74,7 +98,7 @@ def train_at_hub(
         try:
             wait_for_hub(kit, patience)
         except HubAway as error:
-            raise EsnfedError(f"{error} {HOW_TO_RESUME}") from None
+            raise TryLater(f"{error} {HOW_TO_RESUME}") from None
         if job.privacy.epsilon is not None:
             progress(
                 f"The rest is a new run, which each site's ledger charges ε = {job.privacy.epsilon:g} again"
@@ -90,6 +114,21 @@ def stop_run(kit: HubKit, name: str | None = None) -> str:
                 hub.stop(run.number)
                 return run.name
     raise EsnfedError("There is no such run in progress. `esnfed hub status` lists the runs.")
+
+
+def runs_of(kit: HubKit) -> list[RunOutcome]:
+    """Oldest first. A hub that is running knows the state of its own runs, even if its disk is full."""
+    kit.consortium()
+    known = None
+    with suppress(HubAway), control(kit) as hub:
+        known = {run.name: run for run in hub.runs()}
+    outcomes = History(kit).outcomes()
+    for outcome in outcomes:
+        if known and (run := known.get(outcome.run)):
+            outcome.state, outcome.reason = "running" if run.state == "starting" else run.state, run.failure
+        elif outcome.state == "running":
+            outcome.state = "interrupted"
+    return outcomes
 
 
 def connected_sites(kit: HubKit) -> list[str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, MissingColumn
 from esnfed_core.tables.calendar import read_day
 from esnfed_core.tables.numbers import MISSING
 from esnfed_core.tables.settings import DataSettings, FileSettings, Hints, fold
@@ -190,7 +190,9 @@ class Request:
         needs_all = self.need_target and not self.hints.wide
         also = f", nor {', '.join(map(repr, others[:20]))}" if others and needs_all else ""
         more = " and more" if len(present) > 20 else ""
-        return EsnfedError(f"{origin} has no column {own!r}{also}. Its columns are {listed}{more}. {advice}")
+        return MissingColumn(
+            f"{origin} has no column {own!r}{also}. Its columns are {listed}{more}. {advice}", name
+        )
 
 
 def _position(name: str, header: Sequence[str], origin: str) -> int | None:

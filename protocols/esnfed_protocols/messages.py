@@ -14,6 +14,8 @@ from esnfed_protocols.codec import Malformed
 from esnfed_protocols.pieces import Piece
 from esnfed_protocols.roster import NAME_PATTERN
 
+# Raise it with any change to a message, a query, what a site computes, a job's default or a delivered file.
+PROTOCOL = 2
 MAX_MASKED_SITES = 256
 MAX_REASON_CHARACTERS = 1000
 _HEADER_BYTES = 48
@@ -22,6 +24,7 @@ Value = TypeVar("Value")
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 BySite = Annotated[dict[Name, Value], Field(max_length=MAX_MASKED_SITES)]
 Bytes32 = Annotated[bytes, Field(strict=True, min_length=32, max_length=32)]
+Reasons = Annotated[tuple[Annotated[str, Field(max_length=MAX_REASON_CHARACTERS)], ...], Field(max_length=16)]
 Signature = Annotated[bytes, Field(strict=True, min_length=64, max_length=64)]
 
 
@@ -38,11 +41,20 @@ class Request(Wire):
     step: int = Field(ge=1, lt=1 << 63)  # rises through a run; a site serves each step once
 
 
-class Open(Request):
-    kind: Literal["open"] = "open"
+class Proposal(Request):
     nonce: Bytes32  # tells a hub that is reconnecting from one that is starting the run again
     job: bytes  # JSON
     roster: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class Open(Proposal):
+    kind: Literal["open"] = "open"
+
+
+class Check(Proposal):
+    """Would the site open this run? It opens none."""
+
+    kind: Literal["check"] = "check"
 
 
 class Ask(Request):
@@ -78,6 +90,16 @@ class Opened(Wire):
     key: SignedKey | None
 
 
+class Checked(Wire):
+    kind: Literal["checked"] = "checked"
+    release: str = Field(max_length=64)
+    time: float = Field(ge=0, le=1e12)  # by the site's clock, in seconds since 1970
+    min_cohort: int = Field(ge=1, lt=1 << 16)
+    on_other_roster: bool
+    refusals: Reasons
+    warnings: Reasons
+
+
 class Answered(Wire):
     kind: Literal["answered"] = "answered"
     values: WireFloats
@@ -109,8 +131,8 @@ class OtherRoster(Wire):
     kind: Literal["other roster"] = "other roster"
 
 
-AnyRequest = Open | Ask | Upload | Deliver | Close
-AnyReply = Opened | Answered | Uploaded | Done | Forgotten | OtherRoster | Refused
+AnyRequest = Open | Check | Ask | Upload | Deliver | Close
+AnyReply = Opened | Checked | Answered | Uploaded | Done | Forgotten | OtherRoster | Refused
 
 
 class Reply(Wire):
@@ -123,7 +145,7 @@ _REPLY = TypeAdapter(Reply)
 
 
 class OtherVersion(Refusal):
-    """The two ends run different releases, which may not compute the same things."""
+    """The two ends speak different protocols, and so may not compute the same things."""
 
 
 def pack(message: Request | Reply) -> bytes:
@@ -161,15 +183,17 @@ def release() -> str:
 
 def _header() -> bytes:
     """The one part of a message that every release can read."""
-    return f"esnfed {release()}".encode().ljust(_HEADER_BYTES)
+    return f"esnfed protocol-{PROTOCOL}".encode().ljust(_HEADER_BYTES)
 
 
 def _body(content: bytes) -> memoryview:
     header = content[:_HEADER_BYTES]
     if header == _header():
         return memoryview(content)[_HEADER_BYTES:]
-    if theirs := re.fullmatch(rb"esnfed ([\w.+!-]+) *", header):
+    if found := re.fullmatch(rb"esnfed (?:protocol-(\d{1,9})|0\.1\.0) *", header):
+        theirs = int(found[1] or 1)  # release 0.1 sent its own number
         raise OtherVersion(
-            f"it runs esnfed {theirs[1].decode()} and this end runs {release()}. Install one release on both"
+            f"it speaks protocol {theirs} and this end speaks {PROTOCOL}. "
+            f"Upgrade esnfed-flower {'there' if theirs < PROTOCOL else 'at this end'}"
         )
     raise Malformed("the message is malformed")

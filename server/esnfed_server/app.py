@@ -7,9 +7,12 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, TryLater
+from esnfed_core.files import write_atomically
 from esnfed_protocols.job import Job
-from esnfed_server.kit import HubKit
+from esnfed_server.continual import following
+from esnfed_server.dry_run import dry_run
+from esnfed_server.kit import DRY_RUN_FILE, TRY_LATER, HubKit
 from esnfed_server.run import train
 from esnfed_server.transport.grid import GridTransport, nodes_by_key
 from esnfed_server.transport.invitations import open_stream
@@ -34,4 +37,12 @@ def main(grid: Grid, context: Context) -> None:
     run_id = str(config["run"] or context.run_id)
     messages = GridTransport(grid, nodes_by_key(grid, consortium), say)
     with open_stream(messages, kit, consortium) if config["stream"] else nullcontext(messages) as transport:
-        train(job, transport, consortium.roster, out, run_id=run_id, checkpoint=checkpoint, progress=say)
+        if config.get("dry-run"):
+            answers = dry_run(following(job), transport, consortium.roster, run_id=run_id, progress=say)
+            return write_atomically({out / DRY_RUN_FILE: answers.model_dump_json().encode()})
+        try:
+            train(job, transport, consortium.roster, out, run_id=run_id, checkpoint=checkpoint, progress=say)
+        except TryLater as error:
+            # Of a failure, Flower keeps only the text.
+            raise TryLater(f"{TRY_LATER}{error}") from None
+    return None

@@ -9,6 +9,10 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file
 from esnfed_protocols.consortium import Consortium, KitFile
 
+# What a run's own process leaves for `esnfed train`: a dry run's answers, and the start of a failure's text.
+DRY_RUN_FILE = "dry-run.json"
+TRY_LATER = "Try again later. "
+
 
 class HubSettings(KitFile):
     listen: str  # the address to bind; behind a firewall or a relay it is not the one that sites dial

@@ -221,7 +221,7 @@ def test_a_site_with_another_roster_is_named(running, tmp_path):
     pinned = kit.consortium()
     kit.roster_file.write_bytes(pinned.model_copy(update={"sites": pinned.sites[1:]}).to_toml())
     try:
-        with pytest.raises(EsnfedError, match=r"bank-c refused: its roster \(\w+\) is not the hub's"):
+        with pytest.raises(EsnfedError, match="bank-c has pinned another roster"):
             running.train(JOB, tmp_path)
     finally:
         kit.roster_file.write_bytes(pinned.to_toml())

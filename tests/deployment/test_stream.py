@@ -67,11 +67,11 @@ def test_messages_of_any_size_arrive_whole_under_the_name_in_the_certificate(str
     assert Envelope.unpack(Envelope(request).pack()).payload == request
 
 
-def test_a_site_on_another_release_is_named(stream):
+def test_a_site_on_another_protocol_is_named(stream):
     for name in "ab":
-        stream.dial(name, lambda _: b"esnfed 99.0".ljust(64))
+        stream.dial(name, lambda _: b"esnfed protocol-99".ljust(64))
     federation = Federation(make_job(), stream.transport, stream.hub.consortium().roster, run_id="run")
-    with pytest.raises(EsnfedError, match=r"a refused: it runs esnfed 99\.0 and this end"), federation:
+    with pytest.raises(EsnfedError, match=r"a refused: it speaks protocol 99 and this end"), federation:
         pass
 
 

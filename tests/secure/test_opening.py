@@ -1,5 +1,8 @@
 """What the hub makes of wrong rosters, wrong versions and wrong replies."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 
@@ -29,16 +32,27 @@ def altering(kind, **changes):
     return tamper
 
 
-def test_another_release_is_named_at_both_ends(tmp_path):
+def test_releases_that_share_a_protocol_work_together(tmp_path, monkeypatch):
+    releases = (f"0.2.{patch}" for patch in itertools.count())
+    monkeypatch.setattr(m, "release", lambda: next(releases))
+    consortium = Consortium(tmp_path)
+    consortium.assert_total_of("abc", consortium.sum_once())
+
+
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [(b"esnfed protocol-99", "protocol 99 .* at this end"), (b"esnfed 0.1.0", "protocol 1 .* there")],
+)
+def test_another_protocol_is_named_at_both_ends(tmp_path, header, words):
     consortium = Consortium(tmp_path)
 
     def from_another_release(content):
-        return b"esnfed 99.0".ljust(48) + content[48:]
+        return header.ljust(48) + content[48:]
 
     consortium.tamper = lambda name, request, reply: from_another_release(reply) if name == "b" else reply
-    fails(consortium, f"b refused: .*esnfed 99.0 .*{m.release()}")
+    fails(consortium, f"b refused: it speaks {words}")
     reply = consortium.sites["a"].handle(from_another_release(m.pack(m.Close(run="run", step=1))))
-    assert "esnfed 99.0" in m.unpack_reply(reply).outcome.reason
+    assert re.search(words, m.unpack_reply(reply).outcome.reason)
 
 
 def test_another_roster_is_named(tmp_path):

@@ -66,8 +66,11 @@ class Ledger:
 
     def epsilons(self, charges: list[Charge]) -> tuple[float, float]:
         """The ε of these runs together, and that of the dearest single run that would still fit."""
-        spent, total = sum(charge.rho for charge in charges), rho_of(self._total_epsilon, self._total_delta)
-        return epsilon_of(spent, self._total_delta), epsilon_of(max(total - spent, 0), self._total_delta)
+        spent = sum(charge.rho for charge in charges)
+        return epsilon_of(spent, self._total_delta), epsilon_of(self.rho_left(charges), self._total_delta)
+
+    def rho_left(self, charges: list[Charge]) -> float:
+        return max(rho_of(self._total_epsilon, self._total_delta) - sum(each.rho for each in charges), 0)
 
     def check_room(self, run: str, job: bytes, privacy: PrivacySettings) -> None:
         self._charge_of(run, job, privacy, self.charges())
@@ -95,9 +98,7 @@ class Ledger:
         for charge in charges:
             if (charge.run, charge.job) == (run, job_hash):
                 return charge
-        if sum(charge.rho for charge in charges) + privacy.rho > rho_of(
-            self._total_epsilon, self._total_delta
-        ):
+        if privacy.rho > self.rho_left(charges):
             raise Refusal(
                 f"its privacy budget has room for ε = {self.epsilons(charges)[1]:.3g} at δ = "
                 f"{self._total_delta:g}, and the job needs more. Lower privacy.epsilon, "

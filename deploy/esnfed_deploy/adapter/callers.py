@@ -1,11 +1,14 @@
 """Checks on the Fleet API's callers that Flower makes too late, or not at all."""
 
 from base64 import b64decode
+from datetime import UTC, datetime
 from http import HTTPStatus
 
+from flwr.common.constant import TIMESTAMP_HEADER
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PushMessagesRequest
 from flwr.proto.message_pb2 import PushObjectRequest
-from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.primitives.asymmetric import bytes_to_public_key, verify_signature
 from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,12 +17,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from esnfed_deploy.adapter.objects import is_envelope_object, is_envelope_tree
 from esnfed_deploy.adapter.state import State
+from esnfed_deploy.presence import Calls
 
 _FLEET = b"/v1/fleet/"
 _LOG_IN = _FLEET + b"activate-node"
+_LOG_OUT = _FLEET + b"deactivate-node"
 
 
-def refusal_of(scope: Scope, state: State) -> HTTPStatus | None:
+def refusal_of(scope: Scope, state: State, calls: Calls) -> HTTPStatus | None:
     """From the headers alone. Flower would read and parse a whole body before it asks who sent it."""
     if state.suspended:
         return HTTPStatus.SERVICE_UNAVAILABLE
@@ -31,8 +36,27 @@ def refusal_of(scope: Scope, state: State) -> HTTPStatus | None:
             return HTTPStatus.PRECONDITION_FAILED if scope["raw_path"] == _LOG_IN else HTTPStatus.UNAUTHORIZED
         request.state.protobuf_request = ActivateNodeRequest(public_key=key)
         authenticate_node(request)
-    except (ValueError, HTTPException):
+    except ValueError:
         return HTTPStatus.UNAUTHORIZED
+    except HTTPException:
+        if (ahead := _signed_clock_ahead(request, key)) is not None:
+            calls.note(key, "refused", ahead)
+        return HTTPStatus.UNAUTHORIZED
+    if scope["raw_path"] in (_LOG_IN, _LOG_OUT):
+        calls.note(key, "connected" if scope["raw_path"] == _LOG_IN else "stopped")
+    else:
+        calls.note_activity(key)
+    return None
+
+
+def _signed_clock_ahead(request: Request, key: bytes) -> float | None:
+    """Keys are public, so only a time that the key has signed says anything about its site."""
+    try:
+        stamp, signature = request.headers[TIMESTAMP_HEADER], request.headers[FLEET_HTTP_SIGNATURE_HEADER]
+        if verify_signature(bytes_to_public_key(key), stamp.encode("ascii"), b64decode(signature)):
+            return (datetime.fromisoformat(stamp) - datetime.now(UTC)).total_seconds()
+    except (KeyError, TypeError, ValueError):
+        pass
     return None
 
 

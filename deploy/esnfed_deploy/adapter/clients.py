@@ -37,13 +37,19 @@ class _Client(ProtobufClient):
 
 
 class _PrivateClient(_Client):
-    """For the hub's own machine. `access` is HOST:PORT/SECRET, and errors quote whatever is in a URL."""
+    """For the hub's own machine. `access` is ADDRESS/SECRET, and errors quote whatever is in a URL.
+
+    The address is HOST:PORT, or the path of a Unix socket.
+    """
 
     def __init__(
         self, access: str, *interceptors: ProtobufClientInterceptor, retries: RetryInvoker | None = None
     ) -> None:
-        address, _, secret = access.partition("/")
-        super().__init__(f"http://{address}", interceptors, verify=False, headers={SECRET_HEADER: secret})
+        address, _, secret = access.rpartition("/")
+        options: dict[str, Any] = {"verify": False, "headers": {SECRET_HEADER: secret}}
+        if address.startswith("/"):
+            address, options["transport"] = "localhost", httpx.HTTPTransport(uds=address, verify=False)
+        super().__init__(f"http://{address}", interceptors, **options)
         self._retry_invoker = retries
 
 

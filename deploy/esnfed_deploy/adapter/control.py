@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import httpx
 from flwr.app import UserConfig
@@ -14,15 +15,17 @@ from flwr.common.serde import run_from_proto, user_config_to_proto
 from flwr.proto import control_pb2 as api
 from flwr.proto.fab_pb2 import Fab
 from flwr.supercore.constant import NodeStatus
+from flwr.supercore.run import Run
 
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_deploy.adapter.clients import ControlClient
+from esnfed_deploy.presence import PRESENCE_PATH, Presence
 from esnfed_server.kit import HubKit
 
 APP_FOLDER = Path(__file__).parent.parent / "app"
 
 
-class HubAway(EsnfedError):
+class HubAway(TryLater):
     """The hub is not running, or stopped while it was being asked."""
 
 
@@ -32,6 +35,13 @@ class FlowerRun:
     name: str
     state: str  # pending, starting, running, completed, failed or stopped
     failure: str
+    is_dry: bool
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        config, status = run.override_config, run.status
+        state = status.sub_status or status.status
+        return cls(run.run_id, str(config.get("run")), state, status.details, bool(config.get("dry-run")))
 
     @property
     def active(self) -> bool:
@@ -50,14 +60,13 @@ class Control:
         """One run, or the latest hundred, oldest first."""
         listed = self._client.ListRuns(api.ListRunsRequest(run_id=number, limit=100)).run_dict.values()
         return [
-            FlowerRun(
-                run.run_id,
-                str(run.override_config.get("run")),
-                run.status.sub_status or run.status.status,
-                run.status.details,
-            )
-            for run in sorted(map(run_from_proto, listed), key=lambda run: run.pending_at)
+            FlowerRun.of(run) for run in sorted(map(run_from_proto, listed), key=lambda run: run.pending_at)
         ]
+
+    def presence(self) -> dict[str, Presence]:
+        """Of each site on the roster."""
+        reply = self._client._client.get(self._client._base_url + PRESENCE_PATH).raise_for_status()
+        return {name: Presence(**fields) for name, fields in reply.json().items()}
 
     def start(self, config: UserConfig) -> int:
         bundle, _ = build_fab_from_files({"pyproject.toml": APP_FOLDER / "pyproject.toml"})

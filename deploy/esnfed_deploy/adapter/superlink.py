@@ -14,7 +14,9 @@ from starlette.middleware import Middleware
 from starlette.types import Scope
 
 from esnfed_deploy.adapter import callers
+from esnfed_deploy.adapter.control import FlowerRun
 from esnfed_deploy.adapter.state import State
+from esnfed_deploy.presence import Calls
 
 FLEET_PATHS = frozenset(route.path for route in fleet_router.routes)  # type: ignore[attr-defined]
 
@@ -33,6 +35,7 @@ class SuperLink:
         logging.getLogger("flwr").addFilter(_is_news)
         # `esnfed train` learns of a run's end from its log, which Flower looks at only twice a second.
         control_handlers.LOG_STREAM_INTERVAL = 0.05  # type: ignore[attr-defined]
+        self.calls = Calls()
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
         factory = self.app.state.linkstate_factory
@@ -42,7 +45,7 @@ class SuperLink:
 
     def refusal_of(self, scope: Scope) -> HTTPStatus | None:
         """Why a call to the Fleet API may not go on, if it may not."""
-        return callers.refusal_of(scope, self._state)
+        return callers.refusal_of(scope, self._state, self.calls)
 
     def suspend(self) -> None:
         """Log every node out, and keep them waiting until `register_only` says who is welcome."""
@@ -66,6 +69,11 @@ class SuperLink:
             if token := self._state.claim_task(task.task_id):
                 return task.task_id, token
         return None
+
+    def run_of(self, task_id: int) -> FlowerRun:
+        (task,) = self._state.get_tasks(task_ids=[task_id])
+        (run,) = self._state.get_run_info(run_ids=[task.run_id])
+        return FlowerRun.of(run)
 
     def is_finished(self, task_id: int) -> bool:
         return bool(self._state.get_tasks(task_ids=[task_id], statuses=[Status.FINISHED]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster, listed
 
@@ -24,24 +24,28 @@ class Attendance:
 
     def require(self, present: Collection[str], what_happened: str, setting: str) -> None:
         patience = f"federation.{setting} is {getattr(self._settings, setting):g} s"
-        self._require(present, what_happened, f"Train again when it is back ({patience})")
+        self._require(present, what_happened, f"Train again when it is back ({patience})", TryLater)
 
     def require_despite_rosters(self, connected: Collection[str], on_other_roster: Collection[str]) -> None:
         present = set(connected) - set(on_other_roster)
         what_happened = "has pinned another roster than the hub's"
         if len(connected) < len(self.invited):
             what_happened += ", or did not connect"
-        self._require(present, what_happened, "Run `esnfed site join` there, with the hub's current roster")
+        self._require(
+            present, what_happened, "Run `esnfed site join` there, with the hub's current roster", EsnfedError
+        )
 
-    def _require(self, present: Collection[str], what_happened: str, fix: str) -> None:
+    def _require(
+        self, present: Collection[str], what_happened: str, fix: str, error: type[EsnfedError]
+    ) -> None:
         if len(present) >= self.quorum:
             return
         absent = listed(set(self.invited) - set(present))
         if not self._allows_absences:
-            raise EsnfedError(
+            raise error(
                 f"{absent} {what_happened}, and the roster allows no absences. {fix}, or {_NEW_ROSTER}."
             )
-        raise EsnfedError(
+        raise error(
             f"{absent} {what_happened}, which leaves {len(present)} of the {self.quorum} sites needed. "
             f"{fix}, or lower federation.min_sites if the others' min_cohort allows."
         )

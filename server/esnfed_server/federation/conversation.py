@@ -11,7 +11,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.wire import Wire
 from esnfed_protocols import messages as m
 from esnfed_protocols.codec import MAX_OUTLINE_BYTES, Malformed
-from esnfed_protocols.digest import without_paths
+from esnfed_protocols.digest import as_sent
 from esnfed_protocols.job import Job
 from esnfed_protocols.pieces import CutQuery
 from esnfed_protocols.roster import Roster
@@ -31,6 +31,10 @@ class Traffic:
 class SiteRefused(EsnfedError):
     """A site refused, or sent something that the protocol does not allow."""
 
+    def __init__(self, message: str, reasons: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.reasons = {site: m.printable(reason) for site, reason in (reasons or {}).items()}
+
 
 class Conversation:
     def __init__(self, job: Job, transport: Transport, roster: Roster, run_id: str) -> None:
@@ -45,7 +49,7 @@ class Conversation:
         self._steps = itertools.count(1)
         self._opening: dict[str, Any] = {
             "nonce": secrets.token_bytes(32),
-            "job": without_paths(job).model_dump_json().encode(),
+            "job": as_sent(job),
             "roster": roster.fingerprint,
         }
         self.context = m.run_context(m.Open(run=run_id, step=1, **self._opening))
@@ -66,6 +70,9 @@ class Conversation:
                 )
         self.forgotten -= opened.keys()
         return opened
+
+    def check(self, sites: Collection[str]) -> Iterator[tuple[str, m.Checked]]:
+        return self.exchange(sites, m.Check, self._opening, m.Checked)
 
     def ask(
         self,
@@ -131,7 +138,7 @@ class Conversation:
                 )
         self.traffic.bytes_to_sites += sum(requests.sizes.values())
         if refusals:
-            raise SiteRefused(_describe(refusals))
+            raise SiteRefused(_describe(refusals), refusals)
 
 
 class _Requests(Mapping[str, bytes]):
