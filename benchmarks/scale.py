@@ -121,7 +121,7 @@ def measure(name: str) -> str:
     cells = [
         name,
         f"{case.sites:,}",
-        f"{run.model.members[0].reservoir.size:,}",
+        f"{run.model.members[0].features.reservoir.size:,}",
         f"{seconds:.1f}",
         f"{run.record['timings']['training']:.1f}",
         f"{run.record['bytes']['from_sites'] / case.sites / 1e6:,.1f}",

@@ -21,13 +21,14 @@ from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
 from esnfed_core.datasets import narma10
-from esnfed_core.learning.scaling import Scaling
+from esnfed_core.features.echo_state import EchoState
 from esnfed_core.precision import Precision
+from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
+from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.grams import Grams
+from esnfed_core.statistics.own_ridge import GramProduct
 from esnfed_protocols.job import Job
-from esnfed_protocols.queries.base import Features
-from esnfed_protocols.queries.rounds import GramProduct
-from esnfed_protocols.queries.statistics import Grams
 from esnfed_protocols.roster import make_identities
 from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
 from esnfed_protocols.secure_sum.packing import Packing, RunningTotal
@@ -62,7 +63,7 @@ def table(seed: int, rows: int = 1000) -> pl.DataFrame:
 
 
 def features(nodes: int) -> Features:
-    return Features.of(ReservoirSettings(size=nodes).candidates({})[0].build(1), SCALING)
+    return Features.of(EchoState(SCALING, None, ReservoirSettings(size=nodes).candidates({})[0].build(1)))
 
 
 @contextmanager
@@ -138,7 +139,7 @@ def flower_masking(vectors: list[Any]) -> tuple[float, Any]:
 
 
 def against_flower(n_sites: int, nodes: int, rows: int = 2000) -> None:
-    reservoir, upper = features(nodes).reservoir, np.triu_indices(nodes + 3)
+    reservoir, upper = features(nodes).map.reservoirs[0], np.triu_indices(nodes + 3)
 
     def design(seed: int) -> Any:
         u, y = narma10(rows, rng=seed)

@@ -10,7 +10,8 @@ from esnfed_cli.output import notes_printed, print_scores
 from esnfed_core.errors import EsnfedError
 
 if TYPE_CHECKING:
-    from esnfed_core.models.model import Link, Model
+    from esnfed_core.models.model import Model
+    from esnfed_core.models.readouts import Link
     from esnfed_core.tables.settings import FileSettings
 
 ModelPath = Annotated[Path, typer.Argument(help="A model file, or the folder of a run.")]

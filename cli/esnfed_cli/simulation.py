@@ -52,7 +52,7 @@ def _print_run(run: "Run", out: Path) -> None:
     if len(scores) > 1:
         first = next(iter(scores.values()))
         measures = dict(list(measures_of(first).items())[:2])
-        if len(run.model.task.classes) > 2:
+        if len(run.model.task.labels or ()) > 2:
             measures = {"accuracy": "Accuracy", "brier": "Brier"}
         header = [f"{name}\n{who}" for name in measures.values() for who in ("alone", "federated")]
         rows = (

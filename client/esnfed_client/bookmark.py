@@ -14,13 +14,14 @@ import polars as pl
 
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Flags, Floats, Integers
+from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_core.features.base import FeatureMap
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.forecast.signals import blank_memory, trace_signals
-from esnfed_core.learning.design import Design
-from esnfed_core.learning.examples import positions
+from esnfed_core.forecast.signals import blank_memory
 from esnfed_core.models.results import BOOKMARK_FILE
 from esnfed_core.tables import Panel
+from esnfed_core.tasks.examples import Memory, positions
 from esnfed_protocols.job import Job
 
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ class Bookmark:
                 f"it has no readable bookmark of run {folder.name}, so it cannot tell which rows are new. "
                 "Restore its folder from a backup, or train without strategy.resume"
             ) from error
-        if header["subject"] != _subject(job, panel):
+        if job.changed_since(header["subject"]) or header["subject"]["times"] != str(panel.times.dtype):
             raise Refusal("its columns, task or type of time are not those of the run to resume. Keep them")
         ids = json.loads(arrays["ids"].tobytes())
         return cls(header["features"], ids, stored.within("read", arrays), stored.within("waiting", arrays))
@@ -55,7 +56,7 @@ class Bookmark:
         """The panel's new rows, after the waiting rows of the same entities."""
         places = self.places(panel)
         entity, times = panel.entity_of_rows(), panel.ticks()
-        if job.task.kind == "classify":
+        if job.task.per_entity:
             known = places >= 0
             if (_endings(panel, job)[known] != self.read["ending"][places[known]]).any():
                 raise Refusal(
@@ -86,14 +87,12 @@ class Bookmark:
             None if panel.held_out is None else joined(panel.held_out, np.zeros_like(present))[rows],
         )
 
-    def knows(self, panel: Panel) -> Flags:
-        return self.places(panel) >= 0
-
-    def signals(self, panel: Panel) -> Floats:
-        return self._of(self.places(panel), "signals", blank_memory(1))
-
-    def states(self, panel: Panel) -> Floats | None:
-        return self._of(self.places(panel), "states", 0.0) if "states" in self.read else None
+    def memory(self, panel: Panel) -> Memory:
+        places = self.places(panel)
+        states = {self.features: self._of(places, "states", 0.0)} if "states" in self.read else {}
+        return Memory(
+            (places >= 0).astype(np.int64), self._of(places, "signals", blank_memory(1)), states=states
+        )
 
     def places(self, panel: Panel) -> Integers:
         """Each entity's row here, or −1."""
@@ -109,19 +108,19 @@ class Bookmark:
 
 
 def keep_bookmark(
-    folder: Path, job: Job, panel: Panel, design: Design, features: str, earlier: Bookmark | None
+    folder: Path, job: Job, dataset: Dataset, features: FeatureMap, earlier: Bookmark | None
 ) -> None:
-    """Write where this run leaves off. `panel` holds the rows that it read, which `design` is made of."""
-    arrays: Arrays = {}
-    if design.examples.per_entity:
-        ids = (earlier.ids if earlier else []) + _ids(panel).filter(design.examples.usable).to_list()
-        read = {"ending": _endings(panel, job)[design.examples.usable]}
+    """Write where this run leaves off. `dataset` holds the rows that it read."""
+    panel = dataset.panel
+    if dataset.examples.per_entity:
+        ids = (earlier.ids if earlier else []) + _ids(panel).filter(dataset.examples.usable).to_list()
+        read = {"ending": _endings(panel, job)[dataset.examples.usable]}
         arrays = stored.nested("read", _stacked(earlier.read, read) if earlier else read)
-    elif job.data.time is not None and panel.n_entities * design.reservoir.size <= MAX_STATES:
-        ids, arrays = _histories(panel, design, earlier)
+    elif job.data.time is not None and panel.n_entities * features.n_states <= MAX_STATES:
+        ids, arrays = _histories(dataset, features, earlier)
     else:
         return
-    header = {"subject": _subject(job, panel), "features": features}
+    header = {"subject": job.subject | {"times": str(panel.times.dtype)}, "features": features.digest}
     # A header cannot hold millions of ids.
     arrays["ids"] = np.frombuffer(json.dumps(ids).encode(), np.uint8)
     write_atomically(
@@ -129,22 +128,23 @@ def keep_bookmark(
     )
 
 
-def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[list[str], Arrays]:
+def _histories(dataset: Dataset, features: FeatureMap, earlier: Bookmark | None) -> tuple[list[str], Arrays]:
+    panel = dataset.panel
     entity, times, place = panel.entity_of_rows(), panel.ticks(), positions(panel.offsets)
-    n_read = np.maximum.reduceat((place + 1) * design.examples.usable, panel.offsets[:-1])
-    is_read, offsets = place < n_read[entity], np.append(0, np.cumsum(n_read))
-    signals = earlier.signals(panel) if earlier else blank_memory(panel.n_entities)
-    if design.examples.task.kind == "forecast":
-        trace_signals(panel.target[is_read], offsets, signals)
-    nothing = np.zeros((design.n_features, 1))
-    states = design.reservoir.read_out(design.inputs[is_read], offsets, nothing, design.states)[1]
-
+    n_read = np.maximum.reduceat((place + 1) * dataset.examples.usable, panel.offsets[:-1])
     # An entity with nothing read yet keeps what it had: an earlier entry, or none.
-    moved, ids = n_read > 0, _ids(panel)
-    read = {"time": times[panel.offsets[:-1] + n_read - 1], "signals": signals, "states": states}
+    is_read, moved, ids = place < n_read[entity], n_read > 0, _ids(panel)
+    so_far = panel.take(np.flatnonzero(is_read))
+    memory = (
+        earlier.memory(so_far)
+        if earlier
+        else Memory(np.zeros(moved.sum(), np.int64), blank_memory(moved.sum()))
+    )
+    states = Dataset(dataset.study, so_far, memory).advance(features, np.zeros((features.n_features, 1)))[1]
+    read = {"time": so_far.ticks()[so_far.offsets[1:] - 1], "signals": memory.signals, "states": states}
     rows = {"time": times, "inputs": panel.inputs, "target": panel.target}
     if earlier is None:
-        names, read = ids.filter(moved).to_list(), _where(read, moved)
+        names = ids.filter(moved).to_list()
         places, waiting = np.where(moved, np.cumsum(moved) - 1, -1), None
     else:
         places = earlier.places(panel).copy()
@@ -152,7 +152,7 @@ def _histories(panel: Panel, design: Design, earlier: Bookmark | None) -> tuple[
         added = moved & (places < 0)
         names = earlier.ids + ids.filter(added).to_list()
         places[added] = np.arange(len(earlier.ids), len(names))
-        updates, read = _where(read, moved), _stacked(earlier.read, _where(read, added))
+        updates, read = read, _stacked(earlier.read, _where(read, added[moved]))
         for name, update in updates.items():
             read[name][places[moved]] = update
     newest = _where(rows | {"place": places[entity]}, ~is_read & (places[entity] >= 0))
@@ -173,10 +173,6 @@ def _where(arrays: Arrays, chosen: Flags) -> Arrays:
 
 def _stacked(first: Arrays, second: Arrays) -> Arrays:
     return {name: np.concatenate([array, second[name]]) for name, array in first.items()}
-
-
-def _subject(job: Job, panel: Panel) -> dict[str, Any]:
-    return job.subject | {"times": str(panel.times.dtype)}
 
 
 def _ids(panel: Panel) -> pl.Series:

@@ -13,9 +13,12 @@ from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
+from esnfed_core.data.units import parts_are_disjoint
 from esnfed_core.errors import Refusal
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.results import VALIDATED_FILE
+from esnfed_core.statistics.base import Query
+from esnfed_core.statistics.noisy.base import NoisyStatistic
 from esnfed_core.tables import Source
 from esnfed_core.wire import WireArray
 from esnfed_protocols import codec
@@ -24,8 +27,6 @@ from esnfed_protocols.digest import SHOWN_DIGITS, job_digest
 from esnfed_protocols.job import Job
 from esnfed_protocols.messages import Proposal, release
 from esnfed_protocols.privacy.mechanism import site_deviation, with_noise
-from esnfed_protocols.queries import Query
-from esnfed_protocols.queries.private import NoisyQuery, parts_are_disjoint
 from esnfed_protocols.roster import Identity
 
 logger = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ class GuardedWorkspace:
         workspace = self._workspace
         if self._data_tag != state.data_tag:
             raise Refusal("its data changed during the run. Start the run again")
-        if isinstance(query, NoisyQuery) != self._private:
+        if isinstance(query, NoisyStatistic) != self._private:
             raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
         self._policy.check_query(query, self._rows_to_count)
         shapes = query.shapes(self.job)
@@ -84,7 +85,7 @@ class GuardedWorkspace:
         if state.answers >= self._policy.max_answers:
             raise Refusal(f"this run has had its policy's max_answers of {self._policy.max_answers:,}")
         state.answers += 1
-        if isinstance(query, NoisyQuery):
+        if isinstance(query, NoisyStatistic):
             deviation = self._charge(query, n_sharers)
             return with_noise(flatten(workspace.answer(query), shapes), deviation)
         workspace.memory = state.memory
@@ -97,7 +98,9 @@ class GuardedWorkspace:
         # The site runs these models over its data, for its own report.
         for name in files.keys() & {MODEL_FILE, VALIDATED_FILE}:
             members = Model.from_bytes(files[name]).members
-            self._policy.check_work([member.reservoir for member in members], self._rows_to_count)
+            self._policy.check_work(
+                [each for member in members for each in member.features.reservoirs], self._rows_to_count
+            )
         self._workspace.memory = state.memory
         try:
             self._workspace.receive(files)
@@ -150,7 +153,7 @@ class GuardedWorkspace:
         policy = self._policy
         return Ledger(self._folder, policy.total_epsilon, policy.total_delta, policy.unit_of(self.job))
 
-    def _charge(self, query: NoisyQuery, n_sharers: int) -> float:
+    def _charge(self, query: NoisyStatistic, n_sharers: int) -> float:
         """Pay for the answer. Returns the deviation of the noise that this site must add to it."""
         privacy = self.job.privacy
         # Shares add up, except between the training and the held-out units of one cut.

@@ -10,14 +10,14 @@ from esnfed_client.guards.approvals import summary_of
 from esnfed_client.guards.policy import Policy
 from esnfed_client.release import GuardedWorkspace, ReleaseState
 from esnfed_core.errors import Refusal
+from esnfed_core.statistics.base import Query
+from esnfed_core.statistics.noisy.base import NoisyStatistic
 from esnfed_core.tables import Source
 from esnfed_core.wire import Blob
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query, packing_of
 from esnfed_protocols.pieces import join_pieces
 from esnfed_protocols.privacy.mechanism import sharers
-from esnfed_protocols.queries import Query
-from esnfed_protocols.queries.private import NoisyQuery
 from esnfed_protocols.roster import Identity
 from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
 
@@ -117,7 +117,7 @@ class SiteRun:
 
 
 def _described(query: Query) -> str:
-    if isinstance(query, NoisyQuery):
+    if isinstance(query, NoisyStatistic):
         units = "held-out" if query.held_out else "training"
         return f"{query.kind}, with noise for {query.share:.1%} of the {units} units' budget"
     return query.kind

@@ -4,18 +4,21 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from esnfed_client import prompts
 from esnfed_client.bookmark import Bookmark, keep_bookmark
-from esnfed_core.arrays import Arrays, Flags, Floats, Integers
+from esnfed_client.own_model import write_own_report
+from esnfed_core.arrays import Arrays
+from esnfed_core.data.dataset import Dataset
+from esnfed_core.data.units import Blocks, Units
 from esnfed_core.errors import Refusal
-from esnfed_core.learning.design import Design
-from esnfed_core.learning.examples import Examples
-from esnfed_core.learning.folds import assign_parts
+from esnfed_core.files import write_atomically
 from esnfed_core.models.model import MODEL_FILE, Model
-from esnfed_core.tables import Panel, Source, read_panel
+from esnfed_core.models.results import RECORD_FILE, VALIDATED_FILE
+from esnfed_core.statistics.base import Answer, Query, Statistic
+from esnfed_core.statistics.noisy.base import NoisyStatistic
+from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
-from esnfed_protocols.queries import Query
-from esnfed_protocols.queries.base import Features
 from esnfed_protocols.strategy.readouts import FromGrams
 
 
@@ -52,7 +55,8 @@ class Workspace:
             group=customer if lenient else None,
         )
         self.memory: Arrays = {}
-        self._latest: tuple[str, Design] | None = None
+        self._by_customer = customer is not None
+        self._units: dict[Blocks | None, Units] = {}
 
     @cached_property
     def bookmark(self) -> Bookmark | None:
@@ -68,63 +72,52 @@ class Workspace:
         return None if run is None else Bookmark.load(self.folder / "runs" / run, self.job, self.panel)
 
     @cached_property
-    def unread(self) -> Panel:
-        """The rows that this run learns from: all of `panel`, unless an earlier run has counted some."""
-        return self.panel if self.bookmark is None else self.bookmark.unread(self.panel, self.job)
-
-    @cached_property
-    def examples(self) -> Examples:
-        job, mark, panel = self.job, self.bookmark, self.unread
+    def dataset(self) -> Dataset:
+        """The rows that an exact run learns from: all of `panel`, unless an earlier run has counted some."""
+        job, mark = self.job, self.bookmark
         if mark is None:
-            return Examples.of(panel, job.data, job.task)
-        enough = max(self.min_new_records, job.n_parts * self.min_records)
+            return Dataset(job, self.panel, None, self.min_records, self.cache_bytes)
+        panel, enough = (
+            mark.unread(self.panel, job),
+            max(self.min_new_records, job.n_parts * self.min_records),
+        )
         if panel.n_rows:
-            past = () if job.task.kind == "classify" else (mark.knows(panel), mark.signals(panel))
-            examples = Examples.of(panel, job.data, job.task, *past)
-            if examples.rows_of(examples.usable).sum() >= enough:
-                return examples
+            memory = None if job.task.per_entity else mark.memory(panel)
+            dataset = Dataset(job, panel, memory, self.min_records, self.cache_bytes)
+            if dataset.examples.rows_of(dataset.examples.usable).sum() >= enough:
+                return dataset
         raise Refusal(
             f"it has too few new rows since the run to resume. It needs {enough}: its policy's "
             "min_new_records, and min_records for each validation part. Wait for more, or set "
             "validation.folds = 1, validation.holdout = 0, and the penalties in that run's run.json"
         )
 
-    @cached_property
-    def parts(self) -> Integers:
-        """Each example's validation part. Every answer is a sum over whole parts."""
-        return assign_parts(self.unread, self.examples, self.job.validation, self.min_records)
+    def units(self, blocks: Blocks | None) -> Units:
+        """What a private run learns from. It reads the whole table even if it resumes another."""
+        if blocks not in self._units:
+            terms = self.job, self.panel, self.job.privacy.ranges, blocks
+            self._units = {
+                blocks: Units.of(*terms, by_customer=self._by_customer, cache_bytes=self.cache_bytes)
+            }
+        return self._units[blocks]
 
-    @property
-    def held_out(self) -> Flags:
-        chosen: Flags = self.parts == self.job.validation.folds
-        return chosen
-
-    def design(self, features: Features) -> Design:
-        """The latest design is kept, with its harvested states if they fit, for the next round."""
-        if self._latest is None or self._latest[0] != features.digest:
-            scaling = features.scaling(self.job)
-            if features.reservoir.n_inputs != len(scaling.center):
-                raise Refusal("The reservoir does not have the job's number of inputs.")
-            examples, mark = self.examples, self.bookmark
-            states = mark.states(self.unread) if mark and mark.features == features.digest else None
-            self._latest = (
-                features.digest,
-                Design(examples, scaling, features.reservoir, self.cache_bytes, states),
-            )
-        return self._latest[1]
-
-    def answer(self, query: Query) -> dict[str, Floats]:
-        from esnfed_client.answers import answer
-
-        return answer(query, self)
+    def answer(self, query: Query) -> Answer:
+        query.shapes(self.job)
+        if isinstance(query, NoisyStatistic):
+            return query.total(self.units(query.blocks))
+        if isinstance(query, Statistic):
+            return query.total(self.dataset)
+        return prompts.answer(query, self.dataset, self.memory)
 
     def receive(self, files: Mapping[str, bytes]) -> None:
-        from esnfed_client.own_report import keep_result
-
-        keep_result(self, files)
-        # A private run that resumes reads the whole table, so it needs no bookmark.
-        if isinstance(self.job.strategy, FromGrams) and self.job.privacy.epsilon is None:
-            model = Model.from_bytes(files[MODEL_FILE])
-            features = Features.of(model.members[0].reservoir, model.scaling)
-            folder, design = self.folder / "runs" / self.run_id, self.design(features)
-            keep_bookmark(folder, self.job, self.unread, design, features.digest, self.bookmark)
+        """Save the model and write the site's own report. File names from the hub are never used as paths."""
+        job, folder = self.job, self.folder / "runs" / self.run_id
+        model, validated = (Model.from_bytes(files[name]) for name in (MODEL_FILE, VALIDATED_FILE))
+        write_atomically({folder / name: files[name] for name in (MODEL_FILE, RECORD_FILE)})
+        if job.privacy.epsilon is not None:
+            blocks = validated.about.get("blocks")
+            return write_own_report(folder, files, validated, self.units(blocks and Blocks(**blocks)))
+        write_own_report(folder, files, validated, self.dataset)
+        if isinstance(job.strategy, FromGrams):
+            keep_bookmark(folder, job, self.dataset, model.members[0].features, self.bookmark)
+        return None

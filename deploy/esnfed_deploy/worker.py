@@ -33,7 +33,7 @@ def _serve_one_run() -> None:
         log.info("Run %s is complete.", context.run_config["run"])
         return ""
 
-    import_module("esnfed_server.learning")
+    import_module("esnfed_server.learn")
     start_logging(as_json="--json" in sys.argv)
     # These are secrets, so they do not come on the command line.
     if task := sys.stdin.readline():

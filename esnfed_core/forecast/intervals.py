@@ -12,7 +12,6 @@ import numpy as np
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.forecast.outlook import Outlook
 from esnfed_core.lazy_kernel import lazy_kernel
-from esnfed_core.learning.task import TaskSettings
 
 _ADAPTATION_RATE = 0.03
 _MOST_LOG_STRETCH = 3.0
@@ -20,24 +19,29 @@ _MOST_LOG_STRETCH = 3.0
 _SEEN, _SUM, _STRETCH, _PENDING = 0, 1, 2, 4
 
 
-def pending_width(task: TaskSettings) -> int:
-    return _PENDING + 2 * task.horizon
+def pending_width(horizon: int) -> int:
+    return _PENDING + 2 * horizon
 
 
 def bounds(
-    outlook: Outlook, offsets: Integers, point: Floats, interval: Floats, memory: Floats | None = None
+    outlook: Outlook,
+    offsets: Integers,
+    point: Floats,
+    interval: Floats,
+    coverage: float,
+    memory: Floats | None = None,
 ) -> Floats:
     """The lower and upper bound of each row's correction. Updates `memory`, if given, for a later call."""
-    task, scale = outlook.task, outlook.error_scale()
-    of_volatility = task.predict == "volatility"
+    scale = outlook.error_scale()
+    of_volatility = outlook.predict == "volatility"
     return _adapt(
         outlook.change**2 if of_volatility else outlook.change,
         outlook.volatility if of_volatility else np.zeros(0),
         point + scale * interval.mean(),
         scale * (interval[1] - interval[0]) / 2,
         offsets,
-        (1 - task.coverage) / 2,
-        np.zeros((0, pending_width(task))) if memory is None else memory,
+        (1 - coverage) / 2,
+        np.zeros((0, pending_width(outlook.horizon))) if memory is None else memory,
     )
 
 

@@ -11,8 +11,7 @@ import polars as pl
 
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.forecast.signals import CHANGE, EWMA, LEVEL, SIGNALS, YEAR, trace_signals
-from esnfed_core.learning.scaling import Scaling
-from esnfed_core.learning.task import TaskSettings
+from esnfed_core.preparation.scaling import Scaling
 
 # Quoted series stand still for days. Floors, as shares of the year's volatility, keep logarithms finite.
 _INPUT_FLOOR = 0.1
@@ -26,8 +25,8 @@ HAR_RATIOS = [1 + _RATIOS.index(name) for name in ("day", "week", "month")]
 N_CORE_INPUTS = 3
 
 
-def signal_names(task: TaskSettings) -> list[str]:
-    if task.predict != "volatility":
+def signal_names(predict: str) -> list[str]:
+    if predict != "volatility":
         return ["level", "change"]
     return ["log ewma", *(f"{name} over ewma" for name in _RATIOS), "change over ewma"]
 
@@ -36,32 +35,33 @@ def signal_names(task: TaskSettings) -> list[str]:
 class Outlook:
     """A series as a forecaster sees it on each row."""
 
-    task: TaskSettings
+    predict: str
+    horizon: int
     level: Floats
     change: Floats
     volatility: Floats
     inputs: Floats
 
     @classmethod
-    def of(cls, task: TaskSettings, values: Floats, offsets: Integers, memory: Floats) -> "Outlook":
+    def of(cls, predict: str, horizon: int, values: Floats, offsets: Integers, memory: Floats) -> "Outlook":
         signals = trace_signals(np.ascontiguousarray(values), offsets, memory)
         level, change = signals[:, LEVEL].copy(), signals[:, CHANGE].copy()
         floor = _INPUT_FLOOR * signals[:, YEAR]
         volatility = np.maximum(signals[:, EWMA], floor)
-        if task.predict != "volatility":
-            return cls(task, level, change, volatility, signals[:, [LEVEL, CHANGE]])
+        if predict != "volatility":
+            return cls(predict, horizon, level, change, volatility, signals[:, [LEVEL, CHANGE]])
         with np.errstate(all="ignore"):
             others = np.maximum(signals[:, [SIGNALS.index(name) for name in _RATIOS]], floor[:, None])
             ratios = np.log(others / volatility[:, None])
             inputs = np.column_stack([np.log(volatility), ratios, change / volatility])
         inputs[volatility == 0] = np.nan
-        return cls(task, level, change, volatility, inputs)
+        return cls(predict, horizon, level, change, volatility, inputs)
 
     def targets(self, values: Floats, offsets: Integers) -> Floats:
         """y[t], or NaN where the future is unknown or belongs to another entity."""
-        horizon = self.task.horizon
+        horizon = self.horizon
         ahead = pl.Series(values).shift(-horizon).to_numpy()
-        if self.task.predict == "volatility":
+        if self.predict == "volatility":
             # Each window is summed afresh. A running sum would carry one entity's rounding into the next.
             squares = np.convolve(np.append(self.change**2, 0), np.ones(horizon))[horizon:]
             realised = np.sqrt(squares / horizon)
@@ -76,17 +76,14 @@ class Outlook:
 
     def or_typical(self, scaling: Scaling) -> "Outlook":
         """Until a series has moved, take it to be as volatile as the training data."""
-        if self.task.predict == "volatility":
-            typical = np.exp(scaling.center[LOG_EWMA])
-        else:
-            typical = scaling.scale[CHANGE]
+        typical = np.exp(scaling.center[LOG_EWMA]) if self.predict == "volatility" else scaling.scale[CHANGE]
         return replace(self, volatility=np.where(self.volatility > 0, self.volatility, typical))
 
     def error_scale(self) -> Floats:
         """How large an error is to be expected on each row, up to one factor."""
-        return np.ones_like(self.level) if self.task.predict == "volatility" else self.volatility
+        return np.ones_like(self.level) if self.predict == "volatility" else self.volatility
 
     def in_user_units(self, corrections: Floats) -> Floats:
-        if self.task.predict == "volatility":
-            return self.volatility[:, None] * np.exp(corrections)
-        return corrections + self.level[:, None] if self.task.predict == "level" else corrections
+        if self.predict == "volatility":
+            return self.volatility * np.exp(corrections)
+        return corrections + self.level if self.predict == "level" else corrections

@@ -7,8 +7,7 @@ import numpy as np
 
 from esnfed_core.arrays import Integers
 from esnfed_core.errors import EsnfedWarning
-from esnfed_core.learning.examples import input_names
-from esnfed_core.models.model import Model
+from esnfed_core.models.readouts import Readouts
 from esnfed_core.tables import Panel
 
 # In training spreads. No ordinary drift puts the median this far out, but a change of units does.
@@ -17,7 +16,7 @@ _FAR = 20
 _SHRUNK, _ROWS_TO_SHOW_SIZE = 50, 20
 
 
-def caution(model: Model, panel: Panel, seen: Integers | int = 0) -> None:
+def caution(model: Readouts, panel: Panel, seen: Integers | int = 0) -> None:
     """`seen` counts each history's earlier rows, when scoring goes on from a state."""
     lengths: Integers = panel.offsets[1:] - panel.offsets[:-1] + seen
     if panel.n_rows:
@@ -25,7 +24,7 @@ def caution(model: Model, panel: Panel, seen: Integers | int = 0) -> None:
             warnings.warn(note, EsnfedWarning, stacklevel=4)
 
 
-def _short_histories(model: Model, lengths: Integers) -> Iterator[str]:
+def _short_histories(model: Readouts, lengths: Integers) -> Iterator[str]:
     if cold := np.count_nonzero(lengths <= model.warm_up):
         yield (
             f"Histories too short to warm the model up, which takes {model.warm_up} rows: {cold:,}. "
@@ -36,9 +35,9 @@ def _short_histories(model: Model, lengths: Integers) -> Iterator[str]:
         yield f"Histories average {lengths.mean():.1f} rows, and {usual:.1f} in training. Give whole ones."
 
 
-def _other_units(model: Model, panel: Panel) -> Iterator[str]:
+def _other_units(model: Readouts, panel: Panel) -> Iterator[str]:
     # A forecast sees its own target through signals, which follow it wherever it goes.
-    places = {name: at for at, name in enumerate(input_names(model.data, model.task))}
+    places = {name: at for at, name in enumerate(model.study.input_names)}
     columns = [at for at, name in enumerate(model.data.inputs) if name in places]
     names = [model.data.inputs[at] for at in columns]
     center, scale = (

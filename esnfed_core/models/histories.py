@@ -15,8 +15,9 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
 from esnfed_core.forecast.intervals import pending_width
 from esnfed_core.forecast.signals import blank_memory
-from esnfed_core.models.model import Model
+from esnfed_core.models.readouts import Readouts
 from esnfed_core.tables import Panel
+from esnfed_core.tasks.forecast import Forecast
 
 FORMAT_VERSION = 1
 _NEVER = np.iinfo(np.int64).min
@@ -38,16 +39,16 @@ class History:
     states: list[Floats]  # per member
 
     @classmethod
-    def blank(cls, model: Model, n: int, keep_states: bool = True) -> Self:
+    def blank(cls, model: Readouts, n: int) -> Self:
         return cls(
             np.zeros(n, np.int64),
             np.full(n, _NEVER),
             np.full(n, _NEVER),
             np.zeros(n, np.int64),
-            np.full((n, len(model.data.inputs)), np.nan),
-            blank_memory(n if keep_states or model.task.kind == "forecast" else 0),
-            np.zeros((n if keep_states else 0, pending_width(model.task))),
-            [np.zeros((n, member.reservoir.size)) for member in model.members if keep_states],
+            np.full((n, len(model.data.columns)), np.nan),
+            blank_memory(n),
+            np.zeros((n, pending_width(max(model.task.target_rows[1], 1)))),
+            [np.zeros((n, member.features.n_states)) for member in model.members],
         )
 
     @classmethod
@@ -61,7 +62,7 @@ class History:
 
 
 class Histories:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Readouts) -> None:
         self._model = model
         self._places: dict[str, int] = {}
         self._arrays = History.blank(model, 0).to_list()
@@ -116,7 +117,7 @@ class Histories:
         write_atomically({path: stored.pack("state", FORMAT_VERSION, header, arrays)}, private=True)
 
     @classmethod
-    def load(cls, model: Model, path: Path) -> Self:
+    def load(cls, model: Readouts, path: Path) -> Self:
         header, arrays = stored.unpack(read_file(path), "state", FORMAT_VERSION, str(path))
         if header["model"] != _fingerprint(model):
             raise EsnfedError(f"{path} belongs to another model. Score all rows into a new state file.")
@@ -159,10 +160,13 @@ def _refuse_missed_rows(
         )
 
 
-def _fingerprint(model: Model) -> str:
+def _fingerprint(model: Readouts) -> str:
     """Of what shapes a state, named one by one so that a state outlives new keys in the model's header."""
     task, interval = model.task, [] if model.interval is None else model.interval.tolist()
-    columns = [*model.data.inputs, model.data.target]
-    settings = json.dumps([columns, task.kind, task.predict, task.horizon, task.coverage, interval])
+    columns = [*model.data.columns, model.data.target]
+    forecast = task if isinstance(task, Forecast) else Forecast(kind="forecast")
+    settings = json.dumps(
+        [columns, task.kind, forecast.predict, forecast.horizon, forecast.coverage, interval]
+    )
     parts = [model.scaling.to_arrays(), *(member.to_arrays() for member in model.members)]
     return hashlib.sha256("".join([settings, *map(stored.digest, parts)]).encode()).hexdigest()

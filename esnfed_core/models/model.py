@@ -1,106 +1,45 @@
 """A trained model, and its file: all that prediction needs."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from esnfed_core import stored
-from esnfed_core.arrays import Arrays, Floats
+from esnfed_core.data.study import Study
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.learning.examples import input_names
-from esnfed_core.learning.scaling import Scaling
-from esnfed_core.learning.task import TaskSettings
-from esnfed_core.reservoir import Reservoir
+from esnfed_core.models.readouts import Link, Member, Readouts
+from esnfed_core.models.scoring import Scorer, predict
+from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.tables import Source
-from esnfed_core.tables.settings import DataSettings, FileSettings
-
-if TYPE_CHECKING:
-    from esnfed_core.models.scoring import Scorer
+from esnfed_core.tables.settings import FileSettings
 
 MODEL_FILE = "model.safetensors"
-FORMAT_VERSION = 1
-
-# Turns a readout's scores into class probabilities, for a model whose last step lies outside its file.
-Link = Callable[[Floats], Floats]
+# In version 1 every member and baseline has a reservoir.
+FORMAT_VERSION = 2
 
 
-@dataclass(frozen=True)
-class Member:
-    """One reservoir with its readout. Only an ensemble has several."""
-
-    reservoir: Reservoir
-    weights: Floats
-    calibration: Floats | None = None  # see calibration.probabilities
-    share: float = 1.0
-
-    def to_arrays(self) -> Arrays:
-        arrays = {"weights": self.weights, "share": np.array([self.share])}
-        if self.calibration is not None:
-            arrays["calibration"] = self.calibration
-        return arrays | stored.nested("reservoir", self.reservoir.to_arrays())
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        reservoir = Reservoir.from_arrays(stored.within("reservoir", arrays))
-        return cls(reservoir, arrays["weights"], arrays.get("calibration"), float(arrays["share"][0]))
-
-
-@dataclass(frozen=True)
-class Model:
-    data: DataSettings
-    task: TaskSettings
-    scaling: Scaling
-    members: tuple[Member, ...]
-    baselines: Mapping[str, Member] = field(default_factory=dict)  # the obvious alternatives, for reports
-    levels: tuple[float, ...] = ()  # ascending quantile levels, one per column of the weights
-    interval: Floats | None = None  # a forecast's lower and upper error, in units of its error scale
-    warm_up: int = 0  # rows that a history needs before the readout can be trusted
-    needs_link: bool = False
-    about: Mapping[str, Any] = field(default_factory=dict)  # how it was trained, as JSON values
-    attachments: Arrays = field(default_factory=dict)  # a strategy's own arrays
-
-    def __post_init__(self) -> None:
-        n_outputs = len(self.levels) or self.task.n_targets
-        own = [(member, None if self.needs_link else n_outputs) for member in self.members]
-        for member, width in own + [(member, self.task.n_targets) for member in self.baselines.values()]:
-            n_features = self.task.n_features(member.reservoir.n_features)
-            shape = (n_features, width or member.weights.shape[-1])
-            if member.weights.shape != shape or member.reservoir.n_inputs != len(self.scaling.center):
-                raise EsnfedError("The model's readout does not fit its reservoir. Train it again.")
-            if not np.isfinite(member.weights).all():
-                raise EsnfedError("Training gave weights that are not finite. Raise the strategy's penalty.")
-
-    def check_link(self, link: Link | None) -> None:
-        if self.needs_link and link is None:
-            raise EsnfedError("This model scores through a language model. Use the command, or pass `link`.")
-
+class Model(Readouts):
     def predict(
         self, source: Source, *, file: FileSettings | None = None, link: Link | None = None
     ) -> pl.DataFrame:
         """Score a file or data frame: what `esnfed predict` writes."""
-        from esnfed_core.models.scoring import predict
-
         return predict(self, source, file, link)
 
-    def scorer(self, state: str | Path | None = None) -> "Scorer":
+    def scorer(self, state: str | Path | None = None) -> Scorer:
         """Something that scores rows as they arrive, going on from a saved state if one is given."""
-        from esnfed_core.models.scoring import Scorer
-
         return Scorer(self, state)
 
     def describe(self) -> dict[str, Any]:
         task = self.task.model_dump(mode="json", exclude_defaults=True)
         return {
             "format": FORMAT_VERSION,
-            "nodes": [member.reservoir.size for member in self.members],
+            "nodes": [sum(each.size for each in member.features.reservoirs) for member in self.members],
             "warm_up_rows": self.warm_up,
             "data": self.data.model_dump(mode="json", exclude_none=True),
-            "task": task | ({"classes": list(self.task.classes)} if self.task.labels else {}),
+            "task": task | ({"classes": list(self.task.labels)} if self.task.labels else {}),
             "training": dict(self.about),
         }
 
@@ -131,17 +70,14 @@ class Model:
         header, arrays = stored.unpack(content, "model", FORMAT_VERSION, origin)
 
         def member(name: str) -> Member:
-            return Member.from_arrays(stored.within(name, arrays))
+            return Member.from_arrays(stored.within(name, arrays), scaling, study.task)
 
         try:
-            data, task = (
-                DataSettings.parse(header["data"], origin),
-                TaskSettings.parse(header["task"], origin),
-            )
+            study = Study.parse({table: header[table] for table in ("data", "task")}, origin)
+            scaling = Scaling.from_arrays(stored.within("scaling", arrays), len(study.input_names))
             return cls(
-                data,
-                task,
-                Scaling.from_arrays(stored.within("scaling", arrays), len(input_names(data, task))),
+                study.data,
+                study.task,
                 members=tuple(member(f"member{number}") for number in range(header["members"])),
                 baselines={name: member(f"baseline{at}") for at, name in enumerate(header["baselines"])},
                 levels=tuple(header["levels"]),

@@ -1,16 +1,14 @@
 """Checking a saved model on new data."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from esnfed_core.arrays import Floats
+from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
-from esnfed_core.learning.examples import Examples, input_names
-from esnfed_core.models.evaluation import tally_model
-from esnfed_core.models.model import Link, Model
-from esnfed_core.models.summary import summarise
+from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 
@@ -20,16 +18,14 @@ _SPREAD_FACTOR = 2
 
 
 def evaluate(
-    model: Model, source: Source, *, file: FileSettings | None = None, link: Link | None = None
+    model: Readouts, source: Source, *, file: FileSettings | None = None, link: Link | None = None
 ) -> dict[str, Any]:
     """Scores beside the model's baselines, and each input's drift, as JSON values."""
     model.check_link(link)
-    data = model.data.model_copy(update={"held_out": None})
-    panel = read_panel(source, data, classes=model.task.labels, file=file)
-    if model.task.kind != "classify":
-        model = replace(model, task=model.task.model_copy(update={"washout": model.warm_up}))
-    examples = Examples.of(panel, data, model.task)
-    if not examples.usable.any():
+    data = model.study.data
+    dataset = Dataset(model.study, read_panel(source, data, classes=model.task.labels, file=file))
+    usable = dataset.examples.usable
+    if not usable.any():
         raise EsnfedError(
             f"Nothing can be scored: no row after the first {model.warm_up} of a history has a known "
             f"{data.target!r}. Give longer histories, with their outcomes."
@@ -37,13 +33,13 @@ def evaluate(
     return {
         **model.about,
         "source": Path(source).name if isinstance(source, str | Path) else "a data frame",
-        "metrics": summarise(model, tally_model(model, examples, examples.usable, link=link)),
-        "drift": _drift(model, examples),
+        "metrics": model.summarise(model.tally(dataset, usable, model.answers(dataset, usable, link))),
+        "drift": _drift(model, dataset.examples.inputs),
     }
 
 
-def _drift(model: Model, examples: Examples) -> dict[str, Any]:
-    scaled = model.scaling.inputs(examples.inputs)
+def _drift(model: Readouts, inputs: Floats) -> dict[str, Any]:
+    scaled = model.scaling.inputs(inputs)
     shifts, ratios = scaled.mean(axis=0), scaled.std(axis=0)
     drifted = (np.abs(shifts) > _MEAN_SHIFT) | (ratios > _SPREAD_FACTOR) | (ratios < 1 / _SPREAD_FACTOR)
     # A column that was constant in training and still is has no spread to compare.
@@ -56,5 +52,5 @@ def _drift(model: Model, examples: Examples) -> dict[str, Any]:
             "spread_ratio": float(ratios[at]),
             "drifted": bool(drifted[at]),
         }
-        for at, name in enumerate(input_names(model.data, model.task))
+        for at, name in enumerate(model.study.input_names)
     }

@@ -7,26 +7,25 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from esnfed_core.arrays import Floats, Integers
+from esnfed_core.arrays import Floats
+from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError, EsnfedWarning
-from esnfed_core.forecast.intervals import bounds
-from esnfed_core.forecast.outlook import Outlook
-from esnfed_core.learning.design import Design
-from esnfed_core.learning.examples import Examples, forecast_inputs, positions
 from esnfed_core.models.cautions import caution
-from esnfed_core.models.evaluation import blend, central_level
-from esnfed_core.models.histories import Histories, History
-from esnfed_core.models.model import Link, Model
+from esnfed_core.models.histories import Histories
+from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
+from esnfed_core.tasks.examples import Memory
 
 
 class Scorer:
     """Remembers each entity's history, so that each call goes on where the last one ended."""
 
-    def __init__(self, model: Model, state: str | Path | None = None) -> None:
-        if model.task.kind == "classify":
-            raise EsnfedError("A classify model reads whole histories and keeps no state. Score without one.")
+    def __init__(self, model: Readouts, state: str | Path | None = None) -> None:
+        if model.task.per_entity:
+            raise EsnfedError(
+                f"A {model.task.kind} model reads whole histories and keeps no state. Score without one."
+            )
         self.model = model
         self._histories = Histories(model) if state is None else Histories.load(model, Path(state))
 
@@ -39,7 +38,16 @@ class Scorer:
         """Score the rows that are later than those already seen. There may be none."""
         panel, history = self._histories.resume(_read(self.model, source, file))
         caution(self.model, panel, history.seen)
-        frame = _score_rows(self.model, panel, history)
+        members = self.model.members
+        states = {member.features.digest: each for member, each in zip(members, history.states, strict=True)}
+        dataset = Dataset(
+            self.model.study, panel, Memory(history.seen, history.signals, history.pending, states)
+        )
+        scores, ends = zip(
+            *(dataset.advance(member.features, member.weights) for member in members), strict=True
+        )
+        frame = _frame(self.model, dataset, self.model.blend(members, scores))
+        history.seen, history.states = history.seen + np.diff(panel.offsets), list(ends)
         self._histories.remember(panel, history)
         return frame
 
@@ -47,37 +55,39 @@ class Scorer:
         self._histories.save(Path(path))
 
 
-def predict(model: Model, source: Source, file: FileSettings | None, link: Link | None) -> pl.DataFrame:
+def predict(model: Readouts, source: Source, file: FileSettings | None, link: Link | None) -> pl.DataFrame:
     whole = _read(model, source, file)
-    if model.task.kind == "forecast" and np.isnan(whole.target).all():
+    if model.task.reads_target and np.isnan(whole.target).all():
         raise EsnfedError(f"A forecast starts from past values of {model.data.target!r}. Give some.")
     panel = _complete_rows(whole, model)
     caution(model, panel)
-    if model.task.kind != "classify":
-        return _score_rows(model, panel, History.blank(model, panel.n_entities, keep_states=False))
-    scored = _score_entities(model, panel, link)
-    if whole.entities is None or panel.n_entities == whole.n_entities:
+    model.check_link(link)
+    dataset = Dataset(model.study, panel)
+    scored = _frame(model, dataset, model.answers(dataset, link=link))
+    if not model.task.per_entity or whole.entities is None or panel.n_entities == whole.n_entities:
         return scored
     everyone = whole.entities.alias(scored.columns[0]).to_frame()
     return everyone.join(scored, on=scored.columns[0], how="left", maintain_order="left")
 
 
-def _read(model: Model, source: Source, file: FileSettings | None) -> Panel:
-    data = _columns_to_score(model.data, forecasts=model.task.kind == "forecast")
+def _read(model: Readouts, source: Source, file: FileSettings | None) -> Panel:
+    data = _columns_to_score(model.data, model.task.reads_target)
     return read_panel(source, data, file=file, keep_unfilled=True)
 
 
 @cache
-def _columns_to_score(data: DataSettings, forecasts: bool) -> DataSettings:
+def _columns_to_score(data: DataSettings, reads_target: bool) -> DataSettings:
     """Only a forecast looks at its target. Other models score whatever that column holds, or without it."""
-    return data.model_copy(update={"held_out": None, "target": data.target if forecasts else data.inputs[0]})
+    return data.model_copy(
+        update={"held_out": None, "target": data.target if reads_target else data.columns[0]}
+    )
 
 
-def _complete_rows(panel: Panel, model: Model) -> Panel:
+def _complete_rows(panel: Panel, model: Readouts) -> Panel:
     gaps = np.isnan(panel.inputs)
     if panel.n_rows and not gaps.any():
         return panel
-    lacking = ", ".join(repr(name) for name, gap in zip(model.data.inputs, gaps.T, strict=True) if gap.any())
+    lacking = ", ".join(repr(name) for name, gap in zip(model.data.columns, gaps.T, strict=True) if gap.any())
     complete = panel.take(np.flatnonzero(~gaps.any(axis=1)))
     if not complete.n_rows:
         raise EsnfedError(
@@ -90,63 +100,13 @@ def _complete_rows(panel: Panel, model: Model) -> Panel:
     return complete
 
 
-def _score_entities(model: Model, panel: Panel, link: Link | None) -> pl.DataFrame:
-    model.check_link(link)
-    examples = Examples.of(panel, model.data, model.task)
-    scores = [Design(examples, model.scaling, each.reservoir).scores(each.weights) for each in model.members]
-    chances = blend(model, scores, link)
-    labels = pl.Series(model.task.classes, strict=False)
-    columns = {"prediction": labels.gather(chances.argmax(axis=1))}
-    columns |= {f"p_{label}": pl.Series(chance) for label, chance in zip(labels, chances.T, strict=True)}
-    return _frame({model.data.entity: panel.entities}, columns)
-
-
-def _score_rows(model: Model, panel: Panel, history: History) -> pl.DataFrame:
-    """Moves `history` on past these rows."""
-    offsets, lengths = panel.offsets, np.diff(panel.offsets)
-    outlook = None
-    inputs = panel.inputs
-    if model.task.kind == "forecast":
-        outlook = Outlook.of(model.task, panel.target, offsets, history.signals)
-        inputs = forecast_inputs(outlook, inputs, model.data)
-    answers = blend(model, _read_out(model, model.scaling.inputs(inputs), offsets, history))
-    if model.warm_up > history.seen.min(initial=model.warm_up):
-        # A reservoir that has only just started says nothing yet: a forecast falls back on its baseline.
-        cold = positions(offsets) + np.repeat(history.seen, lengths) < model.warm_up
-        answers[cold] = np.nan if outlook is None else 0
-    history.seen += lengths
-
-    names = ["prediction", *(f"q_{level:g}" for level in model.levels)]
-    point = answers[:, [central_level(model.levels)]]
-    values = np.hstack([point, answers]) if model.levels else point
-    if outlook is not None:
-        outlook = outlook.or_typical(model.scaling)
-        if model.interval is not None:
-            names += ["lower", "upper"]
-            pending = history.pending if history.states else None
-            values = np.hstack([values, bounds(outlook, offsets, point[:, 0], model.interval, pending)])
-        values = outlook.in_user_units(values)
-    entities = None if panel.entities is None else panel.entities.gather(panel.entity_of_rows())
-    return _frame(
-        {model.data.entity: entities, model.data.time: panel.times},
-        {name: pl.Series(column, nan_to_null=True) for name, column in zip(names, values.T, strict=True)},
-    )
-
-
-def _read_out(model: Model, inputs: Floats, offsets: Integers, history: History) -> list[Floats]:
-    scores = []
-    for at, member in enumerate(model.members):
-        start = history.states[at] if history.states else None
-        score, end = member.reservoir.read_out(
-            inputs, offsets, member.weights, start, keep_states=start is not None
-        )
-        if history.states:
-            history.states[at] = end
-        scores.append(score)
-    return scores
-
-
-def _frame(keys: dict[str | None, pl.Series | None], columns: dict[str, pl.Series]) -> pl.DataFrame:
+def _frame(model: Readouts, dataset: Dataset, answers: Floats) -> pl.DataFrame:
+    panel, data = dataset.panel, model.data
+    columns = model.task.outputs(model, dataset.examples, answers, dataset.memory)
+    keys = {data.entity: panel.entities}
+    if not model.task.per_entity:
+        entities = None if panel.entities is None else panel.entities.gather(panel.entity_of_rows())
+        keys = {data.entity: entities, data.time: panel.times}
     named = {name: key for name, key in keys.items() if name is not None and key is not None}
     for name in named.keys() & columns.keys():
         raise EsnfedError(f"The column {name!r} has the name of an output. Rename it, and train again.")

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import jinja2
 
-from esnfed_core.models.model import Model
+from esnfed_core.models.readouts import Readouts
 from esnfed_core.report.charts import charts_of
 
 ALONE = "This site alone"
 
 
 def render_report(
-    model: Model, record: Mapping[str, Any], audience: Literal["hub", "site", "evaluation"] = "hub"
+    model: Readouts, record: Mapping[str, Any], audience: Literal["hub", "site", "evaluation"] = "hub"
 ) -> str:
     """`record` is a run.json, or the like of one. Every name in it is escaped."""
     own_name = "Federated model" if audience == "site" else "This model"

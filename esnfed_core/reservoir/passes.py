@@ -14,7 +14,6 @@ from esnfed_core.reservoir.sweep import Sweep, in_threads, threads_for
 
 # Each thread has its own sums, half a result's size. Beyond two threads, this bounds them all together.
 _SUMS_BYTES = 1 << 30
-_MOST_COLUMNS_WITHOUT_BLAS = 32
 
 
 def advance_one(layout: Any, inputs: Floats, state: Floats, features: Floats) -> bool:
@@ -98,8 +97,6 @@ def stored_grams(features: Floats, targets: Floats, groups: Integers, n_groups: 
 
 
 def stored_product(features: Floats, weights: Floats) -> Floats:
-    if weights.shape[1] > _MOST_COLUMNS_WITHOUT_BLAS:
-        return features @ weights
     product = np.empty((len(features), weights.shape[1]))
     project(features, np.ascontiguousarray(weights.T), np.arange(len(features)), product)
     return product

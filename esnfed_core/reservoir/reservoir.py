@@ -40,7 +40,7 @@ def grams_of(features: ArrayLike, targets: ArrayLike, groups: ArrayLike, n_group
 
 
 def product_of(features: ArrayLike, weights: ArrayLike) -> Floats:
-    """features·weights, for use between harvests, which BLAS's idle threads would slow."""
+    """features·weights, row by row. BLAS rounds a row by its place, and its idle threads slow a harvest."""
     matrix = checks.numbers("features", features)
     product: Floats = _passes().stored_product(
         matrix, checks.table("weights", weights, rows=matrix.shape[-1])
@@ -133,7 +133,7 @@ class Reservoir:
         """Z·weights without storing Z, and the end states, which have no rows unless they are kept."""
         matrix = checks.table("weights", weights, rows=self.n_features)
         if short := self._short(inputs, offsets, states):
-            return short[0] @ matrix, short[1][: int(keep_states)]
+            return _passes().stored_product(short[0], matrix), short[1][: int(keep_states)]
         result: tuple[Floats, Floats] = _passes().read_out(
             self._sweep(inputs, offsets, states), matrix, keep_states
         )

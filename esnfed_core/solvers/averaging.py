@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.solvers.descent import Metric
+from esnfed_core.solvers.descent import Preconditioner
 
 # A site trusts its own curvature in no more directions than this share of its examples.
 _TRUSTED = 0.5
@@ -35,7 +35,7 @@ class OwnRidge:
 
     def correct(self, residual: Floats, l2: float, epochs: int) -> Floats:
         """Damped Newton steps on this site's curvature, toward undoing all sites' gradient, −residual."""
-        sizes, trusted = np.sort(self._metric.sizes[:, 0])[::-1], int(_TRUSTED * self.count)
+        sizes, trusted = np.sort(self._preconditioner.sizes[:, 0])[::-1], int(_TRUSTED * self.count)
         damping = sizes[trusted] / self.count if trusted < len(sizes) else 0
         step = np.zeros_like(residual)
         for _ in range(epochs):
@@ -43,15 +43,15 @@ class OwnRidge:
         return step
 
     def newton_step(self, residual: Floats, l2: float) -> Floats:
-        return self._metric.solve(residual, 1 / self.count, l2)
+        return self._preconditioner.solve(residual, 1 / self.count, l2)
 
     def _curvature(self, weights: Floats, l2: float) -> Floats:
         bent: Floats = self._moments @ weights + l2 * self._penalised[:, None] * weights
         return bent
 
     @cached_property
-    def _metric(self) -> Metric:
-        return Metric(self.gram, self._penalised)
+    def _preconditioner(self) -> Preconditioner:
+        return Preconditioner(self.gram, self._penalised)
 
     @cached_property
     def _steepest(self) -> float:
@@ -71,15 +71,15 @@ class ConjugateSteps:
 
     def step(self, direction: Floats) -> None:
         direction = _unit(direction)
-        for earlier, image, bend in self._earlier:
-            direction = direction - earlier * (image * direction).sum(axis=0) / bend
+        for earlier, image, curvature in self._earlier:
+            direction = direction - earlier * (image * direction).sum(axis=0) / curvature
         direction = _unit(direction)
         image = self._multiply(direction)
-        bend = (direction * image).sum(axis=0)
-        bend[bend <= 0] = np.inf
-        length = (direction * self.residual).sum(axis=0) / bend
+        curvature = (direction * image).sum(axis=0)
+        curvature[curvature <= 0] = np.inf
+        length = (direction * self.residual).sum(axis=0) / curvature
         self.weights, self.residual = self.weights + length * direction, self.residual - length * image
-        self._earlier.append((direction, image, bend))
+        self._earlier.append((direction, image, curvature))
 
 
 def _unit(columns: Floats) -> Floats:

@@ -13,19 +13,19 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.solvers.losses import LossName, Probe, Sums
+from esnfed_core.solvers.losses import LossName, LossSums, Probe
 from esnfed_core.solvers.solution import Solution
 
 EXACT, ROUGH = 1e-11, 1e-5
 _MEMORY = 200
-# Where a loss bends unevenly, its mean bend overshoots in some directions, and each miss costs a round.
+# Where a loss curves unevenly, its mean curvature overshoots in some directions, and each miss costs a round.
 _CAUTION = {"huber": 1, "pinball": 2, "logistic": 2}
 _ROUNDING = 1e-16
 # Where a loss is straight at every example, this keeps the next step finite.
-_LEAST_BEND = 1e-3
+_LEAST_CURVATURE = 1e-3
 
 
-class Metric:
+class Preconditioner:
     """Directions in which both the Gram and the penalty are diagonal."""
 
     def __init__(self, gram: Floats, penalised: Floats) -> None:
@@ -41,9 +41,11 @@ class Metric:
         self.floor = _ROUNDING * np.trace(self.gram)
         self.sizes = np.maximum(sizes, self.floor)[:, None]
 
-    def solve(self, gradient: Floats, bends: float | Floats, l2: float) -> Floats:
-        """(bend · Gram + λ₂ · penalised)⁻¹ · gradient, with a bend for each column."""
-        solved: Floats = self._basis @ (self._basis.T @ gradient / (bends * self.sizes + l2 * self.penalised))
+    def solve(self, gradient: Floats, curvatures: float | Floats, l2: float) -> Floats:
+        """(curvature · Gram + λ₂ · penalised)⁻¹ · gradient, with a curvature for each column."""
+        solved: Floats = self._basis @ (
+            self._basis.T @ gradient / (curvatures * self.sizes + l2 * self.penalised)
+        )
         return solved
 
 
@@ -56,14 +58,14 @@ class Descent:
 
     def __init__(
         self,
-        metric: Metric,
+        preconditioner: Preconditioner,
         start: Probe,
         l2: float,
         l1: float = 0,
         tolerance: float = EXACT,
         usual_loss: float = np.inf,
     ) -> None:
-        self.metric, self.probe, self.l2, self.l1 = metric, start, l2, l1
+        self.preconditioner, self.probe, self.l2, self.l1 = preconditioner, start, l2, l1
         self.tolerance, self.usual_loss = tolerance, usual_loss
         self.weights = start.weights
         self.curve: list[float] = []  # the objective after each round
@@ -73,21 +75,23 @@ class Descent:
         self._promised = 0.0
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
 
-    def advance(self, loss: float, gradient: Floats, bends: Floats) -> None:
+    def advance(self, loss: float, gradient: Floats, curvatures: Floats) -> None:
         """Take in the sums at `probe`, and choose the next one."""
         tried = self.probe.weights
-        held = tried * self.metric.penalised
+        held = tried * self.preconditioner.penalised
         objective = loss + self.l2 / 2 * np.vdot(held, held) + self.l1 * np.abs(held).sum()
         gradient = gradient + self.l2 * held
         if not np.isfinite(objective):
             raise EsnfedError("Training diverged: the loss is no longer finite. Raise l2.")
         if objective <= self._objective:
             step, change = tried - self.weights, gradient - self._gradient
-            if np.isfinite(self._objective) and (bend := float(np.vdot(step, change))) > 0:
-                self._pairs.append((step, change, bend))
+            if np.isfinite(self._objective) and (curvature := float(np.vdot(step, change))) > 0:
+                self._pairs.append((step, change, curvature))
             self.weights, self._objective, self._gradient = tried, objective, gradient
-            self._direction = self._newton_step(np.maximum(bends, _LEAST_BEND) / self.metric.count)
-            after = (tried + self._direction) * self.metric.penalised
+            self._direction = self._newton_step(
+                np.maximum(curvatures, _LEAST_CURVATURE) / self.preconditioner.count
+            )
+            after = (tried + self._direction) * self.preconditioner.penalised
             self._promised = (
                 -np.vdot(gradient, self._direction) + self.l1 * (np.abs(held) - np.abs(after)).sum()
             )
@@ -96,53 +100,57 @@ class Descent:
             share = max(self._promised / (2 * (objective - self._objective + self._promised)), 0.01)
             self._direction, self._promised = share * self._direction, share * self._promised
         self.curve.append(float(self._objective))
-        self.converged = bool(self._promised / self.metric.count <= self.tolerance * self.mean_loss + 1e-24)
+        self.converged = bool(
+            self._promised / self.preconditioner.count <= self.tolerance * self.mean_loss + 1e-24
+        )
         self.probe = replace(self.probe, weights=self.weights + self._direction)
 
     @property
     def mean_loss(self) -> float:
-        return float(min(self.curve[-1] / self.metric.count, self.usual_loss))
+        return float(min(self.curve[-1] / self.preconditioner.count, self.usual_loss))
 
     def smooth_over(self, delta: float) -> None:
-        """Go on from the best weights with another δ, under which the loss bends differently."""
+        """Go on from the best weights with another δ, under which the loss curves differently."""
         self.probe = replace(self.probe, weights=self.weights, delta=delta)
         self._objective, self.converged = np.inf, False
         self._pairs.clear()
 
-    def _newton_step(self, bends: Floats) -> Floats:
+    def _newton_step(self, curvatures: Floats) -> Floats:
         if self.l1:
-            return self._sparse_step(bends.item())
+            return self._sparse_step(curvatures.item())
         rest, shares = self._gradient.copy(), []
-        for step, change, bend in reversed(self._pairs):
-            shares.append(np.vdot(step, rest) / bend)
+        for step, change, curvature in reversed(self._pairs):
+            shares.append(np.vdot(step, rest) / curvature)
             rest -= shares[-1] * change
-        rest = self.metric.solve(rest, bends, self.l2)
-        for step, change, bend in self._pairs:
-            rest += (shares.pop() - np.vdot(change, rest) / bend) * step
+        rest = self.preconditioner.solve(rest, curvatures, self.l2)
+        for step, change, curvature in self._pairs:
+            rest += (shares.pop() - np.vdot(change, rest) / curvature) * step
         return -rest
 
-    def _sparse_step(self, mean_bend: float) -> Floats:
+    def _sparse_step(self, mean_curvature: float) -> Floats:
         """For one output: the same model of the curvature, written out, and minimised with the L1 penalty."""
         from esnfed_core.solvers.active_set import minimise_l1
 
-        penalised, weights = self.metric.penalised[:, 0], self.weights[:, 0].copy()
-        matrix = mean_bend * self.metric.gram + np.diag(self.l2 * penalised + self.metric.floor)
-        for step, change, bend in self._pairs:
+        penalised, weights = self.preconditioner.penalised[:, 0], self.weights[:, 0].copy()
+        matrix = mean_curvature * self.preconditioner.gram + np.diag(
+            self.l2 * penalised + self.preconditioner.floor
+        )
+        for step, change, curvature in self._pairs:
             expected = matrix @ step
-            matrix += change @ change.T / bend - expected @ expected.T / np.vdot(step, expected)
+            matrix += change @ change.T / curvature - expected @ expected.T / np.vdot(step, expected)
         minimise_l1(matrix, matrix @ weights - self._gradient[:, 0], self.l1 * penalised, weights)
         return weights[:, None] - self.weights
 
 
-def descend(sums: Sums, name: LossName, descents: Sequence[Descent], rounds: int) -> int:
+def descend(sums: LossSums, name: LossName, descents: Sequence[Descent], rounds: int) -> int:
     """Advance them all together, with one sum a round. Returns the rounds used."""
     for used in range(rounds):
         active = [descent for descent in descents if not descent.converged]
         if not active:
             return used
-        losses, gradients, bends = sums(name, [descent.probe for descent in active])
-        for descent, loss, gradient, bend in zip(active, losses, gradients, bends, strict=True):
-            descent.advance(loss, gradient, _CAUTION[name] * bend)
+        losses, gradients, curvatures = sums(name, [descent.probe for descent in active])
+        for descent, loss, gradient, curvature in zip(active, losses, gradients, curvatures, strict=True):
+            descent.advance(loss, gradient, _CAUTION[name] * curvature)
     return rounds
 
 
@@ -160,7 +168,7 @@ def outcome(
         "preparation_rounds": earlier.rounds + earlier.facts["preparation_rounds"]
         if earlier
         else search_rounds,
-        "curve": (np.sum(curves, axis=0) / descents[0].metric.count).tolist(),
+        "curve": (np.sum(curves, axis=0) / descents[0].preconditioner.count).tolist(),
         "curve_of": "Objective per example",
     }
     weights = np.hstack([descent.weights for descent in descents])

@@ -18,16 +18,16 @@ from esnfed_core.solvers.logistic import logistic
 from esnfed_core.solvers.losses import add_up
 from esnfed_core.solvers.ridge import solve_ridge, validate_ridge
 from esnfed_core.solvers.robust import huber, quantile
-from esnfed_core.solvers.solution import MOST_ROUNDS, Solution, Training
+from esnfed_core.solvers.solution import MOST_ROUNDS, Problem, Solution
 from esnfed_core.solvers.sparse import elastic_net
 
 _FOLDS = 4
 
 
 def fit_ridge(features: ArrayLike, targets: ArrayLike, l2: float | None = None) -> Solution:
-    training = _training(features, checks.table("targets", targets), l2)
-    l2 = training.ridge.penalty
-    return Solution(solve_ridge(training.gram(_FOLDS), training.penalised, l2), {"l2": l2}, 1, True)
+    problem = _problem(features, checks.table("targets", targets), l2)
+    l2 = problem.ridge.penalty
+    return Solution(solve_ridge(problem.gram(_FOLDS), problem.penalised, l2), {"l2": l2}, 1, True)
 
 
 def fit_lasso(features: ArrayLike, targets: ArrayLike, l1: float | None = None) -> Solution:
@@ -38,7 +38,7 @@ def fit_elastic_net(
     features: ArrayLike, targets: ArrayLike, l1: float | None = None, l2: float | None = None
 ) -> Solution:
     l1 = None if l1 is None else checks.positive("l1", l1)
-    return _checked(elastic_net(_training(features, checks.table("targets", targets), l2), _FOLDS, l1, l2))
+    return _checked(elastic_net(_problem(features, checks.table("targets", targets), l2), _FOLDS, l1, l2))
 
 
 def fit_huber(
@@ -52,8 +52,8 @@ def fit_huber(
     """`delta` is in the targets' units. By default it is 1.345 robust standard deviations of the errors."""
     delta = None if delta is None else checks.positive("delta", delta)
     l1, rounds = checks.within("l1", l1, 0), checks.whole("rounds", rounds, 1)
-    training = _training(features, checks.table("targets", targets, columns=1), l2)
-    return _checked(huber(training, _FOLDS, l1, l2, delta, rounds))
+    problem = _problem(features, checks.table("targets", targets, columns=1), l2)
+    return _checked(huber(problem, _FOLDS, l1, l2, delta, rounds))
 
 
 def fit_quantile(
@@ -66,8 +66,8 @@ def fit_quantile(
     given = checks.finite("levels", levels)
     if given.ndim != 1 or not len(given) or (np.diff(given, prepend=0, append=1) <= 0).any():
         raise EsnfedError(f"levels must be a list that rises between 0 and 1, but is {levels!r}.")
-    training = _training(features, checks.table("targets", targets, columns=1), l2)
-    return _checked(quantile(training, _FOLDS, given.tolist(), l2, checks.whole("rounds", rounds, 1)))
+    problem = _problem(features, checks.table("targets", targets, columns=1), l2)
+    return _checked(quantile(problem, _FOLDS, given.tolist(), l2, checks.whole("rounds", rounds, 1)))
 
 
 def fit_logistic(
@@ -81,13 +81,13 @@ def fit_logistic(
     # Labels often come sorted, so each class is dealt round the folds.
     places = np.argsort(np.argsort(numbers, kind="stable"))
     one_hot = (numbers[:, None] == np.arange(len(classes))).astype(np.float64)
-    training = _training(features, one_hot, l2, places % _FOLDS)
-    return _checked(logistic(training, _FOLDS, l2, checks.whole("rounds", rounds, 1)))
+    problem = _problem(features, one_hot, l2, places % _FOLDS)
+    return _checked(logistic(problem, _FOLDS, l2, checks.whole("rounds", rounds, 1)))
 
 
-def _training(
+def _problem(
     features: ArrayLike, targets: Floats, l2: float | None, folds: ArrayLike | None = None
-) -> Training:
+) -> Problem:
     matrix = checks.table("features", features, rows=len(targets))
     checks.whole("The number of rows", len(matrix), _FOLDS)
     if matrix.shape[1] < 2 or (matrix[:, 0] != 1).any():
@@ -96,7 +96,7 @@ def _training(
     parts = np.asarray(np.arange(len(matrix)) * _FOLDS // len(matrix) if folds is None else folds)
     grams = grams_of(matrix, targets, parts, _FOLDS)
     penalised = np.append(0, np.ones(matrix.shape[1] - 1))
-    return Training(
+    return Problem(
         lambda name, probes: add_up(name, probes, [(matrix, targets, parts)]),
         grams,
         _FOLDS,

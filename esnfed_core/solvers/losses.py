@@ -1,7 +1,7 @@
 """Losses of a readout's scores, example by example.
 
 Scores and targets broadcast against each other, with outputs on the last axis. The gradient of a total
-loss in the weights is Zᵀ · slopes.
+loss in the weights is Zᵀ · gradients.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -21,15 +21,15 @@ class Terms(NamedTuple):
     """A loss, and its first and second derivatives in each score."""
 
     values: Floats
-    slopes: Floats
-    bends: Floats
+    gradients: Floats
+    curvatures: Floats
 
 
 def huber(scores: Floats, targets: Floats, delta: float | Floats) -> Terms:
     """½r² within δ, and δ(|r| − ½δ) beyond."""
     errors = scores - targets
-    slopes = np.minimum(np.maximum(errors, -delta), delta)
-    return Terms(slopes * (errors - slopes / 2), slopes, (slopes == errors).astype(np.float64))
+    gradients = np.minimum(np.maximum(errors, -delta), delta)
+    return Terms(gradients * (errors - gradients / 2), gradients, (gradients == errors).astype(np.float64))
 
 
 def pinball(scores: Floats, targets: Floats, level: float | Floats, delta: float | Floats) -> Terms:
@@ -45,13 +45,15 @@ def logistic(scores: Floats, targets: Floats) -> Terms:
     if scores.shape[-1] == 1:
         hits = targets[..., -1:]
         softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
-        chances = np.exp(scores - softplus)
-        return Terms(softplus - hits * scores, chances - hits, chances * (1 - chances))
+        probabilities = np.exp(scores - softplus)
+        return Terms(softplus - hits * scores, probabilities - hits, probabilities * (1 - probabilities))
     shifted = scores - scores.max(axis=-1, keepdims=True)
     odds = np.exp(shifted)
     total = odds.sum(axis=-1, keepdims=True)
-    chances = odds / total
-    return Terms(targets * (np.log(total) - shifted), chances - targets, chances * (1 - chances))
+    probabilities = odds / total
+    return Terms(
+        targets * (np.log(total) - shifted), probabilities - targets, probabilities * (1 - probabilities)
+    )
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,11 @@ class Totals(NamedTuple):
 
     losses: Floats
     gradients: Floats
-    bends: Floats
+    curvatures: Floats
 
 
 # All that an iterative solver knows of the data: one machine's arrays, or one round of a federation.
-Sums = Callable[[LossName, Sequence[Probe]], Totals]
+LossSums = Callable[[LossName, Sequence[Probe]], Totals]
 
 
 def add_up(
@@ -85,7 +87,7 @@ def add_up(
     weights = weights.reshape(n_features, -1)
     delta, level = np.array([(probe.delta, probe.level) for probe in probes]).T[:, :, None]
     counted = np.pad(np.array([probe.parts for probe in probes], np.float64).T, ((0, 1), (0, 0)))
-    losses, bends = np.zeros((2, n_probes, n_outputs))
+    losses, curvatures = np.zeros((2, n_probes, n_outputs))
     gradients = np.zeros((n_probes * n_outputs, n_features))
     step = max(_CHUNK_VALUES // weights.shape[1], 128)
     for all_features, all_targets, all_parts in blocks:
@@ -102,6 +104,6 @@ def add_up(
                 terms = pinball(scores, targets, level, delta)
             mask = counted[parts][:, :, None]
             losses += (terms.values * mask).sum(axis=0)
-            bends += (terms.bends * mask).sum(axis=0)
-            gradients += (terms.slopes * mask).reshape(len(scores), -1).T @ features
-    return Totals(losses.sum(axis=1), gradients.reshape(n_probes, n_outputs, -1).swapaxes(1, 2), bends)
+            curvatures += (terms.curvatures * mask).sum(axis=0)
+            gradients += (terms.gradients * mask).reshape(len(scores), -1).T @ features
+    return Totals(losses.sum(axis=1), gradients.reshape(n_probes, n_outputs, -1).swapaxes(1, 2), curvatures)

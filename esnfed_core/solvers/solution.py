@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from esnfed_core import checks
 from esnfed_core.arrays import Flags, Floats
-from esnfed_core.solvers.losses import Sums
+from esnfed_core.solvers.losses import LossSums
 from esnfed_core.solvers.ridge import Choice
 
 MOST_ROUNDS = 2000
@@ -19,10 +19,10 @@ _MOST_COLUMNS = 40
 
 
 @dataclass(frozen=True)
-class Training:
+class Problem:
     """A training set as a solver sees it. Its first `n_folds` parts are for validation."""
 
-    sums: Sums
+    sums: LossSums
     grams: Floats  # [Z, Y]ᵀ[Z, Y] of each part; Z's first column is the constant 1
     n_folds: int
     penalised: Floats  # 1 for each weight that the penalties act on

@@ -4,7 +4,7 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.solvers.ridge import Choice, baseline_penalty, choose, splits, squared_errors
-from esnfed_core.solvers.solution import Solution, Training
+from esnfed_core.solvers.solution import Problem, Solution
 
 KKT_TOLERANCE = 1e-8
 # Below this share of the largest useful λ₁, rounding in the Gram would outweigh the penalty.
@@ -18,21 +18,19 @@ _SHARES_OF_RIDGE = (0.3, 0.01)
 
 
 def elastic_net(
-    training: Training, n_parts: int, l1: float | None, l2: float | None, earlier: Solution | None = None
+    problem: Problem, n_parts: int, l1: float | None, l2: float | None, earlier: Solution | None = None
 ) -> Solution:
     """A penalty that is None is chosen by validation."""
     fold_weights = None
     if earlier is not None:
         l1, l2, start = earlier.settings["l1"], earlier.settings["l2"], earlier.weights
     else:
-        options = [l2] if l2 is not None else [training.around() * share for share in _SHARES_OF_RIDGE]
-        choice, l2 = min(
-            ((_validate(training, l1, each), each) for each in options), key=lambda c: c[0].error
-        )
+        options = [l2] if l2 is not None else [problem.around() * share for share in _SHARES_OF_RIDGE]
+        choice, l2 = min(((_validate(problem, l1, each), each) for each in options), key=lambda c: c[0].error)
         l1, fold_weights, start = choice.penalty, choice.fold_weights, choice.fold_weights[-1]
-    gram = training.gram(n_parts)
-    weights = solve_elastic_net(gram, training.penalised, l1, l2, start)
-    residual = kkt_residual(gram, training.penalised, l1, l2, weights)
+    gram = problem.gram(n_parts)
+    weights = solve_elastic_net(gram, problem.penalised, l1, l2, start)
+    residual = kkt_residual(gram, problem.penalised, l1, l2, weights)
     facts = {"weights_in_use": int(np.count_nonzero(weights)), "kkt_residual": residual}
     return Solution(weights, {"l1": l1, "l2": l2}, 1, residual <= KKT_TOLERANCE, facts, fold_weights)
 
@@ -60,10 +58,10 @@ def kkt_residual(gram: Floats, penalised: Floats, l1: float, l2: float, weights:
     return float(breach.max(initial=0) / max(np.abs(gram[:n, n:]).max(), 1e-300))
 
 
-def _validate(training: Training, l1: float | None, l2: float) -> Choice:
+def _validate(problem: Problem, l1: float | None, l2: float) -> Choice:
     """Walk down from the penalty that leaves nothing, each fit starting from the last."""
-    folds, penalised, n = training.folds, training.penalised, len(training.penalised)
-    pairs = list(splits(folds, training.forward))[-training.folds_to_score() :]
+    folds, penalised, n = problem.folds, problem.penalised, len(problem.penalised)
+    pairs = list(splits(folds, problem.forward))[-problem.folds_to_score() :]
     if l1 is not None:
         paths = [solve_elastic_net(gram, penalised, l1, l2)[None] for gram, _ in pairs]
         return choose(folds, np.array([l1]), paths, against_baseline=False)
@@ -82,4 +80,4 @@ def _validate(training: Training, l1: float | None, l2: float) -> Choice:
         if stalled and np.count_nonzero(fits[-1][-1], axis=0).mean() > _DENSE * min(n, pairs[-1][0][0, 0]):
             break
     ascending = np.array(grid[: len(fits)][::-1])
-    return choose(folds, ascending, list(np.array(fits[::-1]).swapaxes(0, 1)), training.forward)
+    return choose(folds, ascending, list(np.array(fits[::-1]).swapaxes(0, 1)), problem.forward)

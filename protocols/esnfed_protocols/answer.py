@@ -9,11 +9,12 @@ from pydantic import TypeAdapter
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
 from esnfed_core.precision import ANY_UNITS, STANDARDISED
+from esnfed_core.scores.metric import Shapes
+from esnfed_core.statistics.base import Query
+from esnfed_core.statistics.noisy.base import NoisyStatistic
 from esnfed_protocols import codec
 from esnfed_protocols.privacy import mechanism
-from esnfed_protocols.queries import AnyQuery, Query
-from esnfed_protocols.queries.base import Shapes
-from esnfed_protocols.queries.private import NoisyQuery
+from esnfed_protocols.queries import AnyQuery
 from esnfed_protocols.secure_sum.packing import Packing
 
 _QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)
@@ -33,7 +34,7 @@ def count_values(query: Query, shapes: Shapes) -> int:
 
 def packing_of(query: Query, shapes: Shapes, n_sites: int, *, widened: bool = False) -> Packing:
     precision = ANY_UNITS if query.raw_units else STANDARDISED
-    if isinstance(query, NoisyQuery):
+    if isinstance(query, NoisyStatistic):
         precision = mechanism.PRECISION
     elif widened:
         precision = precision.widened()

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from esnfed_core.learning.task import TaskSettings, ValidationSettings
+from esnfed_core.data.study import Study
 from esnfed_core.reservoir.settings import ReservoirSettings
-from esnfed_core.settings import Settings, SettingsFile, read_toml
-from esnfed_core.tables.settings import DataSettings
+from esnfed_core.settings import Settings, read_toml
 from esnfed_protocols.privacy import PrivacySettings
 from esnfed_protocols.strategy import AnyStrategy, Ridge
 from esnfed_protocols.strategy.readouts import FromGrams
@@ -27,12 +26,9 @@ class FederationSettings(Settings):
     deliver: bool = True
 
 
-class Job(SettingsFile):
-    data: DataSettings
-    task: TaskSettings
+class Job(Study):
     reservoir: ReservoirSettings = Field(default_factory=ReservoirSettings)
     strategy: AnyStrategy = Field(default_factory=Ridge)
-    validation: ValidationSettings = Field(default_factory=ValidationSettings)
     privacy: PrivacySettings = Field(default_factory=PrivacySettings)
     federation: FederationSettings = Field(default_factory=FederationSettings)
 
@@ -49,21 +45,12 @@ class Job(SettingsFile):
 
     @model_validator(mode="after")
     def _check_across_tables(self) -> Self:
-        data, kind = self.data, self.task.kind
-        if kind == "classify" and data.entity is None:
-            raise ValueError("classify gives one label per entity. Set data.entity to the column of ids.")
-        if kind != "forecast" and not data.columns:
-            raise ValueError(f"data.inputs is missing. List the columns to {kind} from.")
-        if kind != "forecast" and data.target in data.inputs:
-            raise ValueError(
-                f"the target {data.target!r} is among data.inputs, so the model would be told the answer. "
-                'Remove it, or set task.kind = "forecast" to predict its later values.'
-            )
+        self.task.check_fits(self.data)
         to_choose = [f"strategy.{key}" for key in self.strategy.unset_penalties()]
         if self.validation.folds == 1 and (to_choose or len(self.reservoir.candidates({})) > 1):
             fix = f"Set {' and '.join(to_choose)}" if to_choose else "Give one value for each [reservoir] key"
             raise ValueError(f"one fold cannot choose anything. {fix}, or raise validation.folds.")
-        if self.resumes is not None and kind != "classify" and data.time is None:
+        if self.resumes is not None and not self.task.per_entity and self.data.time is None:
             raise ValueError("strategy.resume tells new rows by their time. Set data.time, in both runs.")
         if self.strategy.name == "ensemble" and self.reservoir.file is not None:
             raise ValueError("an ensemble draws a reservoir for each site. Remove reservoir.file.")
@@ -93,28 +80,6 @@ class Job(SettingsFile):
     def resumes(self) -> str | None:
         """The folder of the run that this one goes on from."""
         return self.strategy.resume if isinstance(self.strategy, FromGrams) else None
-
-    @property
-    def subject(self) -> dict[str, Any]:
-        """What is learned from which columns. Sums can be added only if it is the same."""
-        keys = {"time", "entity", "inputs", "categories", "missing", "period", "target"}
-        data = self.data.model_dump(mode="json", include=keys)
-        return {"data": data, "task": self.task.model_dump(mode="json", exclude={"coverage"})}
-
-    @property
-    def holds_out(self) -> bool:
-        return self.data.held_out is not None or self.validation.holdout > 0
-
-    @property
-    def n_parts(self) -> int:
-        """The training folds, and after them the held-out part."""
-        return self.validation.folds + self.holds_out
-
-    @property
-    def refits(self) -> bool:
-        """Whether the saved model also learns from the held-out part, once that has been scored."""
-        chosen = self.validation.refit
-        return self.holds_out and (self.data.held_out is None if chosen is None else chosen)
 
     def quorum(self, n_on_roster: int) -> int:
         """The fewest sites with which to train: by default over two thirds, and three if there are three."""

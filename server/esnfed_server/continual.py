@@ -4,16 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from esnfed_core import stored
-from esnfed_core.arrays import Arrays
+from esnfed_core.arrays import Arrays, Floats
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file
 from esnfed_core.models.model import Model, load_model
 from esnfed_core.models.results import RECORD_FILE, TOTALS_FILE
+from esnfed_core.statistics.triangles import from_triangles, to_triangles
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.readouts import FromGrams
 
-FORMAT_VERSION = 1
+# In version 1 the baselines' Grams have columns for two idle nodes.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,16 @@ class EarlierRun:
                 f"The run in {folder} kept no totals to go on from. Resume a ridge, lasso or elastic-net "
                 "run whose result went to its sites, or remove strategy.resume."
             )
-        for table, now in _fixed(job).items():
-            if header["fixed"][table] != now:
-                raise EsnfedError(
-                    f"[{table}] is not what it was for the run in {folder}. Restore it from the "
-                    f"{RECORD_FILE} there, or remove strategy.resume."
-                )
+        fixed, now = header["fixed"], _fixed(job)
+        for table in job.changed_since(fixed) + [
+            key for key in ("reservoir", "privacy") if fixed[key] != now[key]
+        ]:
+            raise EsnfedError(
+                f"[{table}] is not what it was for the run in {folder}. Restore it from the "
+                f"{RECORD_FILE} there, or remove strategy.resume."
+            )
+        if "baselines.triangles" in totals:
+            totals["baselines.triangles"] = _without_nodes(totals["baselines.triangles"], model)
         weighted = {name: strategy.forgetting * total for name, total in totals.items()}
         follows = header["follows"] | dict.fromkeys(model.about["sites"], model.about["run"])
         if strategy.follows not in (None, follows):
@@ -85,3 +93,9 @@ def _fixed(job: Job) -> dict[str, Any]:
 
 def _digest(model: Model) -> str:
     return stored.digest(model.members[0].to_arrays())
+
+
+def _without_nodes(triangles: Floats, model: Model) -> Floats:
+    columns = next(iter(model.baselines.values())).features.columns
+    kept = np.flatnonzero([column.role != "node" for column in columns] + [True] * model.task.n_targets)
+    return to_triangles(from_triangles(triangles)[:, kept][:, :, kept])

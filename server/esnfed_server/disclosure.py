@@ -1,8 +1,7 @@
 """What a job would have a site send, in words."""
 
-from esnfed_core.learning.examples import input_names
 from esnfed_protocols.job import Job
-from esnfed_server.tuning import candidates
+from esnfed_server.estimators.exact import exact_candidates
 
 
 def what_leaves(job: Job) -> list[str]:
@@ -14,9 +13,9 @@ def what_leaves(job: Job) -> list[str]:
 
 def _exact_sums(job: Job) -> list[str]:
     return [
-        f"The count, sum and sum of squares of {len(input_names(job.data, job.task))} inputs and the target.",
+        f"The count, sum and sum of squares of {len(job.input_names)} inputs and the target.",
         f"Gram matrices of inputs, reservoir states and targets: one for each of {job.n_parts} validation "
-        f"parts, under each of {len(candidates(job))} reservoirs and for the inputs alone.",
+        f"parts, under each of {len(exact_candidates(job))} reservoirs and for the inputs alone.",
         "Histograms of scores or errors, and error totals.",
         *job.strategy.discloses(),
     ]

@@ -40,7 +40,7 @@ def share_out(panel: Panel, job: Job, n_sites: int | None, partition: str) -> li
 
 
 def _by_time(panel: Panel, job: Job, n_sites: int) -> Integers:
-    times = _last_of_entity(panel, panel.times) if job.task.kind == "classify" else panel.times
+    times = _last_of_entity(panel, panel.times) if job.task.per_entity else panel.times
     return _bands(times, n_sites)
 
 
@@ -61,7 +61,7 @@ def _by_column(panel: Panel, values: pl.Series, n_sites: int | None) -> Integers
 def _by_label(panel: Panel, job: Job, n_sites: int, argument: str) -> Integers:
     """Each class is spread over the sites by its own Dirichlet(α) draw: the smaller α, the more skew."""
     alpha = pl.Series([argument]).cast(pl.Float64, strict=False).item()
-    if job.task.kind != "classify" or not 0 < (alpha or 0) < np.inf:
+    if not job.task.per_entity or not 0 < (alpha or 0) < np.inf:
         raise EsnfedError("A dirichlet partition needs a classify job and a positive α, as in dirichlet:0.5.")
     rng = np.random.default_rng(0)
     labels = panel.target[panel.offsets[1:] - 1]

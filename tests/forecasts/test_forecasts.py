@@ -2,8 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_core.learning.examples import Examples
-from esnfed_core.learning.folds import assign_parts
+from esnfed_core.data.dataset import Dataset
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations import simulate
@@ -77,7 +76,7 @@ def test_daily_scoring_resumes_from_a_saved_state(trained, tmp_path):
 def test_validation_runs_forward_with_a_gap_of_the_horizon(horizon):
     job = Job.of(forecast_job(horizon=horizon))
     panel = read_panel(series_frame(autoregressive(400, 0.5)), job.data)
-    parts = assign_parts(panel, Examples.of(panel, job.data, job.task), job.validation, min_rows=1)
+    parts = Dataset(job, panel).parts
     for part in range(job.n_parts - 1):
         assert np.flatnonzero(parts == part + 1).min() - np.flatnonzero(parts == part).max() == horizon
 
@@ -86,7 +85,7 @@ def test_targets_stay_inside_their_entity():
     job = forecast_job(horizon=2, washout=0)
     job = Job.of(job | {"data": job["data"] | {"entity": "id"}})
     frame = pl.DataFrame({"id": list("aaaabbb"), "t": [1, 2, 3, 4, 1, 2, 3], "v": [0, 1, 3, 3, 10, 10, 15]})
-    targets = Examples.of(read_panel(frame, job.data), job.data, job.task).targets
+    targets = Dataset(job, read_panel(frame, job.data)).examples.targets
     assert targets[[0, 1, 4]].tolist() == [3, 2, 5]
     assert np.isnan(targets[[2, 3, 5, 6]]).all()
 

@@ -23,7 +23,7 @@ def test_a_job_survives_json():
         ({"reservoir": {"leaking_rate": 5}}, r"reservoir.leaking_rate should be .* 1, but is 5"),
         ({"strategy": {"name": "rigde"}}, "Did you mean 'ridge'"),
         ({"strategy": {"rounds": 3}}, "unknown key 'rounds'"),
-        ({"task": {}}, "task.kind is missing"),
+        ({"task": {}}, "task: kind is missing"),
         ({"task": {"kind": "classify", "horizon": 3}}, "horizon is for forecast jobs"),
         ({"task": {"kind": "classify", "classes": ["a", "A"]}}, "must all differ"),
         ({"data": CREDIT_COLUMNS | {"inputs": "bill"}}, "data.inputs should be a list"),

@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_core.learning.calibration import SCORE_EDGES, class_histograms, fit_probabilities, probabilities
 from esnfed_core.models.monitoring import evaluate
+from esnfed_core.scores.calibration import SCORE_EDGES, class_histograms, fit_probabilities, probabilities
 from esnfed_simulations import simulate
 from support.samples import CREDIT_JOB, NARMA_JOB, narma_frame
 

@@ -2,21 +2,30 @@
 
 from datetime import date, datetime
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import polars as pl
 import pytest
 
 from esnfed_client.workspace import Workspace
-from esnfed_core.learning.examples import input_names
-from esnfed_core.learning.scaling import Scaling
+from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, parts_are_disjoint
+from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
+from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.noisy.base import NoisyStatistic
+from esnfed_core.statistics.noisy.errors import NoisyErrors, RelativeGain
+from esnfed_core.statistics.noisy.gradient import NoisyGradient
+from esnfed_core.statistics.noisy.gram import NoisyGram
+from esnfed_core.statistics.noisy.marginals import Marginals
+from esnfed_core.statistics.noisy.scores import NoisyScores
+from esnfed_core.statistics.noisy.spacing import Spacing
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.answer import flatten
-from esnfed_protocols.queries import private as q
-from esnfed_protocols.queries.base import Features
+from esnfed_protocols.queries import AnyQuery
 from support.private import TASKS, private_job, table_for
 
+UNSCALED = Scaling(np.zeros(2), np.ones(2), np.zeros(1), np.ones(1))
 DAY = 86_400 * 10**6
 ODD_VALUES = [np.nan, 1e9, -1e9, 1e300, np.inf, 0.0, 1e-300, 1.0, 2.0, -4.0]
 JOBS = [
@@ -29,7 +38,7 @@ JOBS = [
 
 def any_queries(job, rng):
     """One of each kind, from gentle to absurd: chaotic reservoirs, huge weights and tiny scales."""
-    n_inputs, n_targets = len(input_names(job.data, job.task)), job.task.n_targets
+    n_inputs, n_targets = len(job.input_names), job.task.n_targets
 
     def size():
         return float(10.0 ** rng.choice([-8, -1, 0, 0, 1, 8]))
@@ -37,11 +46,11 @@ def any_queries(job, rng):
     def matrix(*shape):
         return size() * rng.normal(size=shape)
 
-    reservoir = ReservoirSettings(size=8, spectral_radius=float(rng.choice([0.5, 30]))).build(n_inputs)
+    reservoir = ReservoirSettings(size=8, spectral_radius=float(rng.choice([0.5, 30])))
     scale = rng.choice([1, 1, 1e-300], n_inputs + 1)
     scaling = Scaling(np.zeros(n_inputs), scale[1:], np.zeros(1), scale[:1])
-    features = Features.of(reservoir, scaling)
-    blocks = q.Blocks(span=int(rng.choice([3, 17, 10_000])) * DAY, washout=int(rng.integers(3)))
+    features = Features.of(job.task.features(scaling, reservoir))
+    blocks = Blocks(span=int(rng.choice([3, 17, 10_000])) * DAY, washout=int(rng.integers(3)))
     common = {"share": 1, "blocks": None if job.data.entity else blocks}
 
     def projected(width):
@@ -51,24 +60,24 @@ def any_queries(job, rng):
         return projected(4) | {"clip": size(), "probe": float(rng.choice([0, 0.3, 1]))}
 
     knots = np.sort(matrix(n_inputs + 1, 5).round(), axis=1)
-    yield q.Spacing(share=1)
-    yield q.Marginals(input_knots=knots[1:], target_knots=knots[0], **common)
-    yield q.NoisyGram(target_weight=size(), **clipped())
+    yield Spacing(share=1)
+    yield Marginals(input_knots=knots[1:], target_knots=knots[0], **common)
+    yield NoisyGram(target_weight=size(), **clipped())
     for loss in ("huber", "logistic"):
         terms = {"weights": matrix(4, n_targets), "mixing": matrix(4, 4), "delta": size(), "reach": size()}
-        yield q.NoisyGradient(loss=loss, **terms, **clipped())
+        yield NoisyGradient(loss=loss, **terms, **clipped())
     if job.task.kind == "classify":
         knots = np.sort(matrix(1 if n_targets == 2 else n_targets, 5), axis=1)
         for calibration in (None, matrix(2, n_targets)):
-            yield q.NoisyScores(knots=knots, calibration=calibration, **projected(n_targets))
+            yield NoisyScores(knots=knots, calibration=calibration, **projected(n_targets))
     else:
-        yield q.Contest(**projected(1))
-        yield q.NoisyErrors(caps=(size(), size()), **projected(1))
+        yield RelativeGain(**projected(1))
+        yield NoisyErrors(caps=(size(), size()), **projected(1))
 
 
 def any_neighbour(job, table, rng):
     """One entity, or the rows at one time: removed, added, or replaced by any number of any rows."""
-    n_rows = int(rng.choice([0, 1, 3, 40, 40, q.MAX_UNIT_ROWS + 50]))
+    n_rows = int(rng.choice([0, 1, 3, 40, 40, MAX_UNIT_ROWS + 50]))
     values = np.where(rng.random((3, n_rows)) < rng.random(), rng.choice(ODD_VALUES, (3, n_rows)), -3.0)
     if job.task.kind == "classify":
         values[2] = rng.choice([0, 1, 1, 2, np.nan])
@@ -86,13 +95,29 @@ def any_neighbour(job, table, rng):
     return pl.concat([kept, rows.select(table.columns)]).sample(fraction=1, shuffle=True, seed=0)
 
 
-def workspace_of(job, table, cache_bytes):
-    return Workspace(job, table, FileSettings(), Path(), "run", min_records=10**6, cache_bytes=cache_bytes)
+def workspace_of(job, table, cache_bytes, **more):
+    return Workspace(
+        job, table, FileSettings(), Path(), "run", min_records=10**6, cache_bytes=cache_bytes, **more
+    )
 
 
 def distance(job, query, workspaces):
     before, after = (flatten(each.answer(query), query.shapes(job)) for each in workspaces)
     return np.linalg.norm(after - before) / query.sensitivity
+
+
+def cost_of(job, query, workspaces):
+    moves = [distance(job, query, workspaces)]
+    if not isinstance(query, Spacing):
+        moves.append(distance(job, query.model_copy(update={"held_out": True}), workspaces))
+    # Disjoint parts are charged once between them, even for a unit that changes sides.
+    return np.linalg.norm(moves) if parts_are_disjoint(job) else max(moves)
+
+
+def test_every_noisy_query_is_tried_here():
+    asked = {kind for kind in get_args(get_args(AnyQuery)[0]) if issubclass(kind, NoisyStatistic)}
+    rng = np.random.default_rng(0)
+    assert asked == {type(query) for task in TASKS for query in any_queries(private_job(task), rng)}
 
 
 @pytest.mark.parametrize("trials", [5, pytest.param(25, marks=pytest.mark.slow)])
@@ -105,24 +130,73 @@ def test_no_answer_moves_by_more_than_its_sensitivity(task, entities, flagged, t
         neighbours = table, any_neighbour(job, table, rng)
         workspaces = [workspace_of(job, each, trial % 2 << 30) for each in neighbours]
         for query in any_queries(job, rng):
-            moves = [distance(job, query, workspaces)]
-            if not isinstance(query, q.Spacing):
-                moves.append(distance(job, query.model_copy(update={"held_out": True}), workspaces))
-            # Disjoint parts are charged once between them, even for a unit that changes sides.
-            cost = np.linalg.norm(moves) if q.parts_are_disjoint(job) else max(moves)
+            cost = cost_of(job, query, workspaces)
             assert cost <= 1 + 1e-9, (query.kind, trial)
             largest = max(largest, cost)
     assert largest > (0.5 if trials > 5 else 0.1)
+
+
+@pytest.mark.parametrize("flagged", [False, True])
+@pytest.mark.parametrize("task", ["classify", "regress"])
+def test_all_of_a_customers_accounts_are_one_unit(task, flagged):
+    job, rng = private_job(task, True, flagged), np.random.default_rng(1)
+    table = table_for(job, 700, length=7).with_columns(owner=(pl.col("id") % 5).cast(pl.String))
+    # The customer has twenty accounts, and now also a row in the middle of another customer's.
+    is_theirs = pl.col("owner") == "0"
+    changed = table.with_columns(
+        a=pl.when(is_theirs).then(-pl.col("a")).otherwise("a"),
+        y=pl.when(is_theirs).then(1).otherwise("y"),
+        test=pl.col("test") ^ is_theirs,
+    )
+    changed = pl.concat([changed, changed.filter(id=1, t=3).with_columns(owner=pl.lit("0"))])
+
+    def largest(**more):
+        pairs = [
+            [workspace_of(job, each, 0, **more) for each in (table, other)]
+            for other in (changed, table.filter(~is_theirs))
+        ]
+        return max(
+            cost_of(job, query, pair) for pair in pairs for _ in range(3) for query in any_queries(job, rng)
+        )
+
+    assert 0.3 < largest(customer="owner") <= 1 + 1e-9 < 2 < largest()
+
+
+@pytest.mark.parametrize("task", ["classify", "regress"])
+@pytest.mark.parametrize("width", [3, 40])
+def test_matrices_that_cancel_leave_other_units_rounded_as_they_were(task, width):
+    """Each product here is nothing but rounding, blown up. BLAS would round a row by its place."""
+    job, rng = private_job(task, entities=True, validation={"holdout": 0}), np.random.default_rng(0)
+    table = table_for(job, 6000, length=3).with_columns(b=pl.col("a"))
+    features = Features.of(job.task.features(UNSCALED, ReservoirSettings(size=30)))
+    projection = rng.normal(size=(features.width(job), width))
+    projection[1], projection[2] = 0.9e9, -0.9e9
+    projection[:, -1] = projection[:, 0]
+    weights, mixing = (
+        1e-9 * rng.normal(size=(width, job.task.n_targets)),
+        1e-9 * rng.normal(size=(width, width)),
+    )
+    for matrix in (weights, mixing):
+        matrix[0] = 0.9e9 * rng.random(matrix.shape[1])
+        matrix[-1] = -matrix[0]
+    terms = {"share": 1, "features": features, "projection": projection, "clip": 1e-9, "probe": 0}
+    queries = [
+        NoisyGradient(weights=weights, mixing=mixing, loss="huber", **terms),
+        NoisyGram(target_weight=1, **terms),
+    ]
+    for removed in (0, 1, 1000):
+        workspaces = [workspace_of(job, each, 0) for each in (table, table.filter(pl.col("id") != removed))]
+        # One unit fewer moves a sum by that unit's own vector, of norm at most 1.
+        for query in queries:
+            assert 0 < distance(job, query, workspaces) * query.sensitivity <= 1 + 1e-6
 
 
 def test_a_gradient_can_reach_its_sensitivity():
     job = private_job("classify", validation={"holdout": 0})
     table = table_for(job, 50)
     flipped = table.with_columns(y=pl.when(pl.col("id") == 0).then(1 - pl.col("y")).otherwise("y"))
-    features = Features.of(
-        ReservoirSettings(size=4).build(2), Scaling(*map(np.array, ([0.0, 0], [1.0, 1], [0.0], [1.0])))
-    )
-    query = q.NoisyGradient(
+    features = Features.of(job.task.features(UNSCALED, ReservoirSettings(size=4)))
+    query = NoisyGradient(
         share=1,
         features=features,
         projection=np.eye(features.width(job), 3),
@@ -149,6 +223,6 @@ def test_a_huge_unit_leaves_no_rounding_in_the_volatility_of_others(size):
     job = private_job("volatility", entities=True, privacy={"ranges": ranges}, validation={"holdout": 0})
     table = table_for(job, 4000, length=20)
     huge = table.with_columns(y=pl.when(pl.col("id") == 0).then(pl.col("y") * size).otherwise("y"))
-    knots = np.tile(np.linspace(-2, 2, 5), (len(input_names(job.data, job.task)), 1))
-    query = q.Marginals(share=1, input_knots=knots, target_knots=knots[0])
+    knots = np.tile(np.linspace(-2, 2, 5), (len(job.input_names), 1))
+    query = Marginals(share=1, input_knots=knots, target_knots=knots[0])
     assert distance(job, query, [workspace_of(job, each, 0) for each in (table, huge)]) <= 1

@@ -13,13 +13,15 @@ from typer.testing import CliRunner
 from esnfed_cli.main import app
 from esnfed_client.guards.ledger import LEDGER_FILE, Ledger
 from esnfed_client.guards.policy import Policy
+from esnfed_core.data.units import Blocks
 from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_core.learning.scaling import Scaling
+from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
+from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.noisy.gram import NoisyGram
+from esnfed_core.statistics.noisy.spacing import Spacing
 from esnfed_protocols import messages as m
 from esnfed_protocols.privacy import rho_of
-from esnfed_protocols.queries import private as q
-from esnfed_protocols.queries.base import Features
 from esnfed_server.run import train
 from support.fallible_sites import MOMENTS, Consortium, StandInHub, make_job, pieces_of
 from support.private import private_job, table_for
@@ -38,9 +40,11 @@ def consortium_of(folder, n_sites=3, job=JOB, **policy):
 def blank_gram(share=1.0, activation="tanh", **terms):
     """Some 45,000 values whose true total is zero, but for a few of no account."""
     scaling = Scaling(np.zeros(2), np.ones(2), np.zeros(1), np.ones(1))
-    features = Features.of(ReservoirSettings(size=3, activation=activation).build(2), scaling)
+    features = Features.of(
+        private_job().task.features(scaling, ReservoirSettings(size=3, activation=activation))
+    )
     projection = np.zeros((6, terms.pop("width", 300)))
-    return q.NoisyGram(
+    return NoisyGram(
         share=share, features=features, projection=projection, clip=1e9, probe=0, target_weight=1, **terms
     )
 
@@ -123,10 +127,10 @@ def test_a_run_cannot_exceed_its_epsilon_even_by_restarting(tmp_path):
 def test_held_out_units_have_a_budget_of_their_own_only_within_one_cut(tmp_path):
     job = private_job(federation=QUICK)
     with consortium_of(tmp_path, job=job).federation(job) as federation:
-        federation.sum(small(0.9, blocks=q.Blocks(span=5, washout=0)))
-        federation.sum(small(0.9, blocks=q.Blocks(span=5, washout=0), held_out=True))
+        federation.sum(small(0.9, blocks=Blocks(span=5, washout=0)))
+        federation.sum(small(0.9, blocks=Blocks(span=5, washout=0), held_out=True))
         with pytest.raises(EsnfedError, match="past the job's ε"):
-            federation.sum(small(0.2, blocks=q.Blocks(span=6, washout=0), held_out=True))
+            federation.sum(small(0.2, blocks=Blocks(span=6, washout=0), held_out=True))
 
 
 def test_rows_held_out_of_units_that_also_train_share_the_budget(tmp_path):
@@ -227,7 +231,7 @@ def test_a_policy_can_fix_the_unit(tmp_path):
     consortium = consortium_of(tmp_path, require_entity="id")
     consortium.approving = False
     with pytest.raises(EsnfedError, match="another unit of privacy"):
-        consortium.sum_once(private_job(federation=QUICK), q.Spacing(share=1))
+        consortium.sum_once(private_job(federation=QUICK), Spacing(share=1))
     assert consortium.sum_once(JOB, small(1))["total"].any()
 
 

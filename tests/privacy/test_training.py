@@ -3,12 +3,14 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.learning.scaling import Scaling
 from esnfed_core.models.monitoring import evaluate
 from esnfed_core.models.results import BOOKMARK_FILE
+from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.tasks.splits import hash_ids
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments import privacy as cases
 from support.private import private_job, table_for
@@ -151,3 +153,34 @@ def test_credit_default_at_epsilon_one():
 def test_series_at_epsilon_one(case, target):
     case = case()
     assert np.median([case.score(case.train(1).model) for _ in range(3)]) <= target
+
+
+@pytest.mark.parametrize(("task", "entities"), [("classify", True), ("regress", True), ("regress", False)])
+def test_a_sites_own_report_scores_the_held_out_units_as_predict_does(task, entities):
+    job = private_job(task, entities, epsilon=20)
+    table = table_for(job, 6000).with_columns(a=pl.when(pl.int_range(6000) % 5 < 3).then("a"))
+    table = table.with_columns(pl.col("a", "b").clip(-4, 4))
+    run = simulate(job, [table])
+    (own,) = run.own_scores.values()
+    table = table.with_columns(pl.col("^id$").cast(pl.String))
+    scored = run.model.predict(table).join(
+        table, on=["id"] * entities + ["t"] * (task == "regress"), maintain_order="right"
+    )
+    if entities:
+        units = scored["id"].cast(pl.String)
+    else:
+        units = (scored["t"].dt.epoch("us") // run.model.about["blocks"]["span"]).cast(pl.String)
+    held_out = scored.filter(hash_ids(units) >= 0.8)
+    if task == "classify":
+        last = held_out.group_by("id").last()
+        assert (own["examples"], own["brier"]) == (
+            len(last),
+            pytest.approx(((last["p_1"] - last["y"]) ** 2).mean()),
+        )
+    elif entities:
+        assert own["rmse"] == pytest.approx(((held_out["prediction"] - held_out["y"]) ** 2).mean() ** 0.5)
+    else:
+        # Each block's first 25 rows warm the reservoir up.
+        assert own["examples"] == pytest.approx(
+            len(held_out) - 25 * units.filter(hash_ids(units) >= 0.8).n_unique(), abs=25
+        )

@@ -7,7 +7,7 @@ import pytest
 import tomli_w
 
 from esnfed_core.datasets import japanese_vowels_frame
-from esnfed_server.strategies.fedresprompt import RIDGE
+from esnfed_server.estimators.fedresprompt.estimator import RIDGE
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments.prompts import STRATEGY
 from esnfed_simulations.experiments.real_data import VOWELS_JOB

@@ -17,12 +17,12 @@ from esnfed_core.prompts import Controller
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query
 from esnfed_protocols.job import Job
-from esnfed_protocols.queries.prompts import Prompts
+from esnfed_protocols.prompts import Prompts
 from esnfed_protocols.roster import make_identities
+from esnfed_server.estimators.fedresprompt.estimator import RIDGE
 from esnfed_server.federation.federation import Federation
 from esnfed_server.language_model import link_of
 from esnfed_server.run import train
-from esnfed_server.strategies.fedresprompt import RIDGE
 from esnfed_simulations import simulate
 from support.fallible_sites import approve_on_opening
 from support.samples import CREDIT_COLUMNS, CREDIT_JOB, NARMA_JOB
@@ -266,8 +266,8 @@ def test_a_site_refuses_turns_that_do_not_fit(plain, accounts, tmp_path):
         federation.each({"s0": Prompts(turn=begin)})
         for turn, change, complaint in (
             (feedback, {"step": 1}, "not for the prompts"),
-            (feedback, {"slopes": feedback.slopes[:5]}, "shape of its prompts"),
-            (feedback, {"slopes": feedback.slopes[0, 0, 0]}, "tokens, width"),
+            (feedback, {"gradients": feedback.gradients[:5]}, "shape of its prompts"),
+            (feedback, {"gradients": feedback.gradients[0, 0, 0]}, "tokens, width"),
             (feedback, {"margins": np.ones((32, 2))}, "shape of its prompts"),
             (begin, {"round": 3}, "this many rounds"),
             (begin, {"prompter": wide}, "job's shape"),

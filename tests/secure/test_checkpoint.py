@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from esnfed_core.errors import EsnfedError
-from esnfed_protocols.queries.statistics import Moments
+from esnfed_core.statistics.moments import Moments
 from esnfed_protocols.roster import Identity, Roster
 from support.fallible_sites import Consortium, make_job, make_table
 

@@ -5,9 +5,9 @@ import pytest
 
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
+from esnfed_core.statistics.moments import Moments
 from esnfed_protocols import messages as m
 from esnfed_protocols.pieces import Piece
-from esnfed_protocols.queries.statistics import Moments
 from esnfed_protocols.roster import make_identities
 from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
 from support.fallible_sites import MOMENTS, Consortium, StandInHub, assert_refused, make_job, pieces_of

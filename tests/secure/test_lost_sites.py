@@ -5,7 +5,7 @@ import pytest
 
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
-from esnfed_protocols.queries.statistics import Moments
+from esnfed_core.statistics.moments import Moments
 from esnfed_protocols.roster import Identity, Roster
 from esnfed_server.federation.federation import CohortChanged
 from support.fallible_sites import MOMENTS, Consortium, make_job, make_table

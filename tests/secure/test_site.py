@@ -10,14 +10,17 @@ import pytest
 from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError
-from esnfed_core.learning.scaling import Scaling
-from esnfed_core.models.model import MODEL_FILE, Member, Model
+from esnfed_core.features.echo_state import EchoState
+from esnfed_core.models.model import MODEL_FILE, Model
+from esnfed_core.models.readouts import Member
 from esnfed_core.models.results import VALIDATED_FILE
+from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
+from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.grams import Grams
+from esnfed_core.statistics.moments import Moments
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import count_values
-from esnfed_protocols.queries.base import Features
-from esnfed_protocols.queries.statistics import Grams, Moments
 from support.fallible_sites import (
     MOMENTS,
     Consortium,
@@ -34,7 +37,11 @@ UNMASKED = make_job(privacy={"secure_aggregation": False})
 @pytest.fixture(scope="module")
 def grams():
     reservoir = ReservoirSettings(size=30).candidates({})[0].build(2)
-    return Grams(features=Features.of(reservoir, Scaling(np.zeros(2), np.ones(2), np.zeros(1), np.ones(1))))
+    return Grams(
+        features=Features.of(
+            EchoState(Scaling(np.zeros(2), np.ones(2), np.zeros(1), np.ones(1)), None, reservoir)
+        )
+    )
 
 
 def test_a_job_cannot_turn_masks_off_by_itself(tmp_path):
@@ -67,8 +74,8 @@ def test_each_limit_of_a_policy_refuses(tmp_path, grams, settings, words):
 @pytest.mark.parametrize("name", [MODEL_FILE, VALIDATED_FILE])
 def test_a_delivered_model_is_held_to_the_policy(tmp_path, grams, name):
     job, features = make_job(), grams.features
-    member = Member(features.reservoir, np.zeros((features.width(job), 1)))
-    model = Model(job.data, job.task, features.scaling(job), (member,))
+    member = Member(features.map, np.zeros((features.width(job), 1)))
+    model = Model(job.data, job.task, (member,))
     hub = StandInHub(Consortium(tmp_path, 1, Policy(max_nodes=29)))
     assert_refused(hub.send("a", m.Deliver, files={name: model.to_bytes()}), "max_nodes")
 

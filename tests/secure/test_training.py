@@ -136,7 +136,12 @@ def test_a_reservoir_is_sent_once_and_again_only_to_a_site_that_restarts(tmp_pat
     consortium.before = lambda name, request: consortium.restart if (name, request.step) == ("b", 9) else None
     reservoir = {"size": 100, "input_scaling": [0.1, 0.2], "spectral_radius": [0.8, 0.9]}
     trained(consortium, narma_job(reservoir=reservoir, strategy={"name": "huber"}), narma_table(9))
-    weights = load_model(tmp_path / "out" / MODEL_FILE).members[0].reservoir.to_arrays()["values"].tobytes()
+    weights = (
+        load_model(tmp_path / "out" / MODEL_FILE)
+        .members[0]
+        .features.reservoir.to_arrays()["values"]
+        .tobytes()
+    )
     uploads = [(name, request) for name, request, _ in consortium.recording if request.kind == "upload"]
     sent = [name for name, request in uploads if any(piece.content == weights for piece in request.query)]
     assert len(uploads) > 3 * 12

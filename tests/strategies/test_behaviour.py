@@ -8,13 +8,14 @@ from pydantic import ValidationError
 from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.errors import EsnfedError, Refusal
-from esnfed_core.learning.scaling import Scaling
+from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.solvers.losses import Probe
+from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.gradients import Gradients
+from esnfed_core.statistics.own_ridge import GramProduct, LocalEpochs, OwnMember
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
-from esnfed_protocols.queries.base import Features
-from esnfed_protocols.queries.rounds import Gradients, GramProduct, LocalEpochs, OwnMember
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments.alignment import align
 from support.samples import (
@@ -122,7 +123,7 @@ def test_a_site_refuses_queries_that_do_not_fit_the_job(tmp_path):
         Job.of(NARMA_JOB), narma_frame(500), FileSettings(), tmp_path, "run", min_records=1, cache_bytes=0
     )
     unit = Scaling(np.zeros(1), np.ones(1), np.zeros(1), np.ones(1))
-    features = Features.of(ReservoirSettings(size=8).build(1), unit)
+    features = Features.of(site.job.task.features(unit, ReservoirSettings(size=8)))
     fits, parts = np.zeros((10, 1)), np.ones(5, bool)
     assert site.answer(Gradients.of(features, "huber", [Probe(fits, parts)]))["losses"][0] > 0
     for query in (

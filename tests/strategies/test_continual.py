@@ -7,7 +7,6 @@ import pytest
 from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
-from esnfed_core.learning.baselines import penalised_weights
 from esnfed_core.models.model import load_model
 from esnfed_core.tables import read_panel
 from esnfed_protocols.digest import without_paths
@@ -44,7 +43,7 @@ def train(job, frames, out, resume=None, engine="local", policy=None, **strategy
 
 def assert_is_ridge(model, frames, weights=1.0):
     z, y = pooled(model, frames)
-    expected = ridge_by_qr(z, y, L2, penalised_weights(model.task, z.shape[1]), weights)
+    expected = ridge_by_qr(z, y, L2, model.task.penalised(model.members[0].features), weights)
     np.testing.assert_allclose(z @ model.members[0].weights, z @ expected, atol=1e-8)
 
 

@@ -73,12 +73,16 @@ def test_the_active_set_is_exact_with_repeated_columns_and_too_few_rows(seed, n_
         (losses.logistic, 3),
     ],
 )
-def test_slopes_and_bends_are_the_losss_derivatives(loss, n_outputs):
+def test_gradients_and_curvatures_are_the_losss_derivatives(loss, n_outputs):
     scores, targets = Z[:50, 1 : 1 + n_outputs], np.eye(3)[np.arange(50) % 3, :n_outputs]
     step = 1e-6 * np.eye(n_outputs)[0]
     below, at, above = (loss(scores + sign * step, targets) for sign in (-1, 0, 1))
-    np.testing.assert_allclose((above.values - below.values).sum(axis=1) / 2e-6, at.slopes[:, 0], atol=1e-6)
-    np.testing.assert_allclose((above.slopes - below.slopes)[:, 0] / 2e-6, at.bends[:, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        (above.values - below.values).sum(axis=1) / 2e-6, at.gradients[:, 0], atol=1e-6
+    )
+    np.testing.assert_allclose(
+        (above.gradients - below.gradients)[:, 0] / 2e-6, at.curvatures[:, 0], atol=1e-6
+    )
 
 
 def test_running_out_of_rounds_warns():

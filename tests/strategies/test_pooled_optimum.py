@@ -157,7 +157,7 @@ def test_one_plain_epoch_is_a_gradient_step_on_the_pooled_rows():
 
 def test_an_ensemble_averages_each_sites_own_ridge_by_size():
     model = simulate(NARMA_JOB | WHOLE | {"strategy": {"name": "ensemble", "l2": 0.1}}, SITES).model
-    assert len({member.reservoir.to_arrays()["values"].tobytes() for member in model.members}) == 3
+    assert len({member.features.reservoir.to_arrays()["values"].tobytes() for member in model.members}) == 3
     scores, sizes = [], []
     for member, frame in zip(model.members, SITES, strict=True):
         alone = type(model)(model.data, model.task, model.scaling, (member,))

@@ -9,12 +9,12 @@ from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
+from esnfed_core.statistics.moments import Moments
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import packing_of, unflatten
 from esnfed_protocols.digest import job_digest
 from esnfed_protocols.job import Job
 from esnfed_protocols.pieces import CutQuery
-from esnfed_protocols.queries.statistics import Moments
 from esnfed_protocols.roster import make_identities
 from esnfed_protocols.secure_sum.packing import RunningTotal
 from esnfed_server.federation.federation import Federation

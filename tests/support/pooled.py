@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from esnfed_core.learning.design import Design
-from esnfed_core.learning.examples import Examples
+from esnfed_core.data.dataset import Dataset
+from esnfed_core.data.study import Study
 from esnfed_core.tables import read_panel
 
 
@@ -11,12 +11,10 @@ def pooled(model, frames):
     """Z and the scaled targets of every usable example, under the model's reservoir and scaling."""
     features, targets = [], []
     for frame in frames:
-        examples = Examples.of(
-            read_panel(frame, model.data, classes=model.task.labels), model.data, model.task
-        )
-        design = Design(examples, model.scaling, model.members[0].reservoir)
-        features.append(design.scores(np.eye(design.n_features))[examples.usable])
-        targets.append(design.targets()[examples.usable])
+        panel = read_panel(frame, model.data, classes=model.task.labels)
+        dataset, own = Dataset(Study(data=model.data, task=model.task), panel), model.members[0].features
+        features.append(dataset.scores(own, np.eye(own.n_features))[dataset.examples.usable])
+        targets.append(dataset.targets(model.scaling)[dataset.examples.usable])
     return np.vstack(features), np.vstack(targets)
 
 

@@ -9,11 +9,12 @@ from pydantic import Field, field_validator, model_validator
 from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import SettingsFile
+from esnfed_core.statistics.base import Query
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.privacy.settings import Delta, Epsilon
-from esnfed_protocols.queries import AnyQuery, Query
+from esnfed_protocols.queries import AnyQuery
 
 Count = Annotated[int, Field(ge=1)]
 DEFAULT_MAX_EPSILON = 1.0

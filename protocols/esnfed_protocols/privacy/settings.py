@@ -4,17 +4,16 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from esnfed_core.learning.task import TaskSettings
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.settings import Settings, nearest_advice
+from esnfed_core.statistics.noisy.base import BOUNDED_ACTIVATIONS
 from esnfed_core.tables.settings import DataSettings
+from esnfed_core.tasks import Task
 from esnfed_protocols.privacy.accounting import rho_of
 from esnfed_protocols.strategy import StrategySettings
 from esnfed_protocols.strategy.readouts import FedAvg
 
 PRIVATE_STRATEGIES = ("ridge", "lasso", "elastic-net", "huber", "logistic", "fedavg")
-# Any other could overflow on one unit's values, and the failure would give them away.
-BOUNDED_ACTIVATIONS = ("tanh", "sigmoid")
 MOST_PRIVATE_ROUNDS = 1000
 _LARGEST_BOUND = 1e30
 
@@ -46,10 +45,10 @@ class PrivacySettings(Settings):
         return rho_of(self.epsilon, self.delta) * (1 - 1e-6)
 
     def check_fits(
-        self, data: DataSettings, task: TaskSettings, reservoir: ReservoirSettings, strategy: StrategySettings
+        self, data: DataSettings, task: Task, reservoir: ReservoirSettings, strategy: StrategySettings
     ) -> None:
         """Raise ValueError if the job cannot be made as private as this table asks."""
-        columns = list(dict.fromkeys([*data.inputs, data.target]))
+        columns = list(dict.fromkeys([*data.columns, data.target]))
         for name in self.ranges.keys() - set(columns):
             raise ValueError(
                 f"privacy.ranges names {name!r}, which is no input or target. {nearest_advice(name, columns)}"
@@ -72,7 +71,7 @@ class PrivacySettings(Settings):
             raise ValueError(
                 "each column of a wide table is one unit of privacy. Set data.entity to name them."
             )
-        needed = data.inputs if task.kind == "classify" else columns
+        needed = data.columns if task.labels else columns
         if missing := [name for name in needed if name not in self.ranges]:
             raise ValueError(
                 f"privacy.ranges lacks {', '.join(map(repr, missing))}. Differential privacy needs public "

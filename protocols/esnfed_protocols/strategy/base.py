@@ -4,15 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from esnfed_core.learning.task import TaskSettings
 from esnfed_core.settings import Settings
+from esnfed_core.tasks import Task
 
 
 class StrategySettings(Settings):
     name: str
     l2: Annotated[float, Field(ge=0)] | None = None  # None: chosen by validation
 
-    def check_fits(self, task: TaskSettings) -> None:
+    def check_fits(self, task: Task) -> None:
         """Raise ValueError if this strategy cannot serve the task."""
 
     def unset_penalties(self) -> tuple[str, ...]:

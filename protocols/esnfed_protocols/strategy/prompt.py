@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from esnfed_core.learning.task import TaskSettings
+from esnfed_core.tasks import Task
 from esnfed_protocols.strategy.base import StrategySettings
 
 # Keeping labels at the sites takes one backward pass for each class.
@@ -30,9 +30,9 @@ class FedResPrompt(StrategySettings):
     step_size: Annotated[float, Field(gt=0, le=1)] = 0.015
     patience: Annotated[float, Field(gt=0)] = 30  # seconds, after which a round goes on without a site
 
-    def check_fits(self, task: TaskSettings) -> None:
+    def check_fits(self, task: Task) -> None:
         n_classes = task.n_targets
-        if task.kind != "classify":
+        if not task.per_entity:
             raise ValueError(f"fedresprompt only classifies, but task.kind is {task.kind!r}. Use ridge.")
         if n_classes > MAX_CLASSES:
             raise ValueError(f"fedresprompt takes up to {MAX_CLASSES} classes, not {n_classes}. Use ridge.")

@@ -5,15 +5,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from esnfed_core.learning.task import TaskSettings
 from esnfed_core.solvers.solution import MOST_ROUNDS
+from esnfed_core.statistics.own_ridge import Epochs
+from esnfed_core.tasks import Task
 from esnfed_protocols.roster import NAME_PATTERN
 from esnfed_protocols.strategy.base import StrategySettings
 
 MAX_LEVELS = 25
 Positive = Annotated[float, Field(gt=0)]
 Rounds = Annotated[int, Field(strict=True, ge=1, le=100_000)]
-Epochs = Annotated[int, Field(strict=True, ge=1, le=1000)]
 
 _GRADIENTS = "In each round, sums of the loss and of its gradient."
 
@@ -64,8 +64,8 @@ class ElasticNet(FromGrams):
 class _ByGradients(StrategySettings):
     rounds: Rounds = MOST_ROUNDS
 
-    def check_fits(self, task: TaskSettings) -> None:
-        if task.kind == "classify":
+    def check_fits(self, task: Task) -> None:
+        if task.gives_probabilities:
             raise ValueError(f'{self.name} predicts numbers, not classes. Set strategy.name = "logistic".')
 
     def discloses(self) -> list[str]:
@@ -90,9 +90,9 @@ class Quantile(_ByGradients):
             raise ValueError(f"they must all differ and lie between 0 and 1, but are {list(levels)}.")
         return tuple(sorted(levels))
 
-    def check_fits(self, task: TaskSettings) -> None:
+    def check_fits(self, task: Task) -> None:
         super().check_fits(task)
-        if task.coverage != TaskSettings.model_fields["coverage"].default:
+        if "coverage" in task.model_dump(exclude_defaults=True):
             raise ValueError("quantile takes its interval from strategy.levels. Remove task.coverage.")
 
 
@@ -100,8 +100,8 @@ class Logistic(_ByGradients):
     name: Literal["logistic"] = "logistic"
     l2: Positive | None = None  # without a penalty, classes that can be separated have no optimum
 
-    def check_fits(self, task: TaskSettings) -> None:
-        if task.kind != "classify":
+    def check_fits(self, task: Task) -> None:
+        if not task.gives_probabilities:
             raise ValueError(f'logistic predicts classes, but task.kind is {task.kind!r}. Use "ridge".')
 
 

@@ -10,13 +10,13 @@ from typing import Self
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
+from esnfed_core.scores.metric import Shapes
+from esnfed_core.statistics.base import Query
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import count_values, packing_of, unflatten
 from esnfed_protocols.job import Job
 from esnfed_protocols.pieces import CutQuery
 from esnfed_protocols.privacy.mechanism import sharers
-from esnfed_protocols.queries import Query
-from esnfed_protocols.queries.base import Shapes
 from esnfed_protocols.roster import NAME_PATTERN, Roster, listed, refuse_repeated_names
 from esnfed_protocols.secure_sum.packing import Overflow
 from esnfed_protocols.transport import Transport

@@ -8,9 +8,10 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.learning.calibration import probabilities
-from esnfed_core.models.model import Link, Model
+from esnfed_core.models.model import Model
+from esnfed_core.models.readouts import Link
 from esnfed_core.prompts import outcome_logits, project
+from esnfed_core.scores.calibration import probabilities
 from esnfed_protocols.strategy.prompt import MAX_TOKENS
 from esnfed_server.language_model.base import LanguageModel, Wiring
 from esnfed_server.language_model.linear import VOCABULARY, LinearModel

@@ -89,5 +89,5 @@ class LanguageModel(ABC):
 
 
 def _joined(batches: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-    margins, slopes = zip(*batches, strict=True)
-    return np.concatenate(margins), np.concatenate(slopes)
+    margins, gradients = zip(*batches, strict=True)
+    return np.concatenate(margins), np.concatenate(gradients)

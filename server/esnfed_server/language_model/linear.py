@@ -3,7 +3,7 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
-from esnfed_core.learning.calibration import probabilities
+from esnfed_core.scores.calibration import probabilities
 from esnfed_server.language_model.base import LanguageModel, PullBack, Wiring
 
 VOCABULARY = 256
@@ -32,12 +32,12 @@ class LinearModel(LanguageModel):
         if self.whole_vocabulary:
             rows, others = self._classes, mean @ self._others.T
             last = np.logaddexp.reduce(others, axis=1)
-            last_slope = probabilities(others, None) @ self._others
+            last_gradient = probabilities(others, None) @ self._others
         else:
-            rows, last, last_slope = self._classes[:-1], mean @ self._classes[-1], self._classes[-1]
+            rows, last, last_gradient = self._classes[:-1], mean @ self._classes[-1], self._classes[-1]
 
         def pull_back(weights: Floats) -> Floats:
-            slope = weights @ rows - weights.sum(axis=1, keepdims=True) * last_slope
-            return np.repeat(slope[:, None] / prompts.shape[1], prompts.shape[1], axis=1)
+            gradient = weights @ rows - weights.sum(axis=1, keepdims=True) * last_gradient
+            return np.repeat(gradient[:, None] / prompts.shape[1], prompts.shape[1], axis=1)
 
         return mean @ rows.T - last[:, None], pull_back

@@ -1,21 +1,33 @@
-"""Each readout strategy is a module named after it, with one function:
+"""Strategies: ways from a training set to a readout.
 
-    fit(problem, n_parts, earlier) -> Fit
+    fit(settings, data, earlier) -> Fit
 
-It trains on the first `n_parts` validation parts. For the refit that takes in the held-out part,
-`earlier` is the validated fit, whose settings it keeps.
-
-FedResPrompt and private jobs do not come through here: each has a `learn` of its own.
+It trains on the folds. For the refit that takes in the held-out part too, `earlier` is that first fit, whose
+penalties it keeps.
 """
 
 from collections.abc import Callable
-from importlib import import_module
+from typing import Any
 
-from esnfed_server.problem import Fit, Problem
+from esnfed_core.training import Fit
+from esnfed_protocols.strategy import StrategySettings
+from esnfed_protocols.strategy import readouts as settings
+from esnfed_server.strategies import ensemble, fedavg, pooled
+from esnfed_server.strategies.base import FederatedSet
 
-Strategy = Callable[[Problem, int, Fit | None], Fit]
+Strategy = Callable[[Any, FederatedSet, Fit | None], Fit]
+
+_STRATEGIES: dict[type[StrategySettings], Strategy] = {
+    settings.Ridge: pooled.ridge,
+    settings.Lasso: pooled.lasso,
+    settings.ElasticNet: pooled.elastic_net,
+    settings.Huber: pooled.huber,
+    settings.Logistic: pooled.logistic,
+    settings.Quantile: pooled.quantile,
+    settings.FedAvg: fedavg.fit,
+    settings.Ensemble: ensemble.fit,
+}
 
 
-def strategy_named(name: str) -> Strategy:
-    strategy: Strategy = import_module(f"{__name__}.{name.replace('-', '_')}").fit
-    return strategy
+def strategy_for(given: StrategySettings) -> Strategy:
+    return _STRATEGIES[type(given)]

@@ -1,20 +1,23 @@
 """An ensemble: each site trains ridge on a reservoir of its own, and predictions are averaged by size."""
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.models.model import Member
-from esnfed_core.reservoir import Reservoir
-from esnfed_protocols.queries.base import Features
-from esnfed_protocols.queries.rounds import OwnMember
+from esnfed_core.features.base import FeatureMap
+from esnfed_core.models.readouts import Member
+from esnfed_core.reservoir.settings import ReservoirSettings
+from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.own_ridge import OwnMember
+from esnfed_core.training import Fit
 from esnfed_protocols.roster import listed
-from esnfed_server.problem import Fit, Problem
+from esnfed_protocols.strategy.readouts import Ensemble
+from esnfed_server.strategies.base import FederatedSet
 
 
-def fit(problem: Problem, n_parts: int, earlier: Fit | None) -> Fit:
-    federation = problem.federation
-    reservoirs = {site: _reseeded(problem, at) for at, site in enumerate(federation.sites)}
+def fit(given: Ensemble, data: FederatedSet, earlier: Fit | None) -> Fit:
+    federation = data.federation
+    maps = {site: _reseeded(data, at) for at, site in enumerate(federation.sites)}
     queries = {
-        site: OwnMember(features=Features.of(reservoir, problem.scaling), n_parts=n_parts)
-        for site, reservoir in reservoirs.items()
+        site: OwnMember(features=Features.of(features), n_parts=data.n_parts(earlier), l2=given.l2)
+        for site, features in maps.items()
     }
     answers = federation.each(queries)
     # A site that has just restarted answers when asked again.
@@ -24,14 +27,13 @@ def fit(problem: Problem, n_parts: int, earlier: Fit | None) -> Fit:
     answers = dict(sorted(answers.items()))
     total = sum(answer["count"][0] for answer in answers.values())
     members = tuple(
-        Member(reservoirs[site], answer["weights"], share=float(answer["count"][0] / total))
+        Member(maps[site], answer["weights"], share=float(answer["count"][0] / total))
         for site, answer in answers.items()
     )
     facts = {"members": len(members), "rounds": 1, "converged": True}
     return Fit(members, facts, fold_weights=tuple(answer["fold_weights"] for answer in answers.values()))
 
 
-def _reseeded(problem: Problem, offset: int) -> Reservoir:
-    assert problem.settings is not None
-    seed = (problem.settings.chosen()["seed"] + offset) % 2**63
-    return problem.settings.model_copy(update={"seed": (seed,)}).build(problem.reservoir.n_inputs)
+def _reseeded(data: FederatedSet, offset: int) -> FeatureMap:
+    settings = data.reservoir | {"seed": (data.reservoir["seed"] + offset) % 2**63}
+    return data.study.task.features(data.features.scaling, ReservoirSettings.model_validate(settings))

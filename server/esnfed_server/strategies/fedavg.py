@@ -6,11 +6,11 @@ import numpy as np
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
-from esnfed_core.models.model import Member
+from esnfed_core.models.readouts import Member
 from esnfed_core.solvers.averaging import ConjugateSteps
-from esnfed_protocols.queries.rounds import GramProduct, LocalEpochs
+from esnfed_core.statistics.own_ridge import GramProduct, LocalEpochs
+from esnfed_core.training import Fit, TrainingSet
 from esnfed_protocols.strategy.readouts import FedAvg
-from esnfed_server.problem import Fit, Problem
 
 # Converged means provably this close to the least objective.
 _EXCESS = 1e-3
@@ -18,10 +18,9 @@ _EXCESS = 1e-3
 _DIVERGED = 100
 
 
-def fit(problem: Problem, n_parts: int, earlier: Fit | None) -> Fit:
-    given = problem.strategy(FedAvg)
-    l2 = problem.ridge.penalty if given.l2 is None else given.l2
-    sites = _Sites(problem, n_parts, l2)
+def fit(given: FedAvg, data: TrainingSet, earlier: Fit | None) -> Fit:
+    l2 = data.validate().penalty if given.l2 is None else given.l2
+    sites = _Sites(data, data.n_parts(earlier), l2)
     weights, curve = (_preconditioned if given.preconditioned else _plain)(sites, given)
 
     residual = sites.cross - sites.multiply(weights)
@@ -32,20 +31,18 @@ def fit(problem: Problem, n_parts: int, earlier: Fit | None) -> Fit:
     converged = bool(excess <= _EXCESS * (curve[-1] - excess) + 1e-12 * sites.squares)
     facts = {"l2": l2, "rounds": given.rounds, "converged": converged, "curve": curve}
     # Scores from folds left out calibrate better, and ridge's stand for these weights once they are close.
-    out_of_fold = (problem.ridge.fold_weights,) if converged and given.l2 is None else None
-    return Fit(
-        (Member(problem.reservoir, weights),), facts | {"curve_of": "Objective per example"}, out_of_fold
-    )
+    out_of_fold = (data.validate().fold_weights,) if converged and given.l2 is None else None
+    return Fit((Member(data.features, weights),), facts | {"curve_of": "Objective per example"}, out_of_fold)
 
 
 class _Sites:
     """Sums as means over all examples, so that each site weighs as much as it has examples."""
 
-    def __init__(self, problem: Problem, n_parts: int, l2: float) -> None:
-        self._sum = problem.federation.sum
-        self._about: dict[str, Any] = {"features": problem.features, "n_parts": n_parts}
-        self._penalised = problem.penalised[:, None]
-        n_features, n_targets = len(problem.penalised), problem.job.task.n_targets
+    def __init__(self, data: TrainingSet, n_parts: int, l2: float) -> None:
+        self._sum = data.sums.sum
+        self._about: dict[str, Any] = {"features": data.sent, "n_parts": n_parts}
+        self._penalised = data.penalised[:, None]
+        n_features, n_targets = len(data.penalised), data.study.task.n_targets
         total = self._sum(
             GramProduct(vectors=np.eye(n_features + n_targets, n_targets, -n_features), **self._about)
         )

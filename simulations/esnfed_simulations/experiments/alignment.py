@@ -10,15 +10,12 @@ from scipy import sparse
 
 from esnfed_core import checks
 from esnfed_core.arrays import Floats
+from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
-from esnfed_core.learning.baselines import penalised_weights
-from esnfed_core.learning.design import Design
-from esnfed_core.learning.examples import Examples
-from esnfed_core.learning.folds import assign_parts
+from esnfed_core.features.echo_state import EchoState
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.reservoir.spectrum import spectral_radius
-from esnfed_core.solvers.ridge import solve_ridge, validate_ridge
 from esnfed_core.tables import Source, read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations.experiments.series import Series
@@ -42,29 +39,39 @@ def align(
     Grams, which at α = 1 is the job's ridge model. `distance` is the mean of ‖Wᵢ(α) − W‖ / ‖W‖.
     """
     job = Job.of(job)
-    if job.task.kind == "classify" or job.strategy.name != "ridge" or job.reservoir.file or not job.holds_out:
+    if (
+        job.task.gives_probabilities
+        or job.strategy.name != "ridge"
+        or job.reservoir.file
+        or not job.holds_out
+    ):
         raise EsnfedError(
             "Alignment takes a ridge job that predicts numbers, draws its reservoir and holds rows out."
         )
     alphas = [checks.within("alpha", alpha, 0, 1) for alpha in alphas]
     panels = [read_panel(source, job.data) for source in data]
     run = simulate(job, panels)
-    shared, scaling, chosen = run.model.members[0].reservoir, run.model.scaling, run.record["reservoir"]
+    shared, scaling, chosen = (
+        run.model.members[0].features.reservoirs[0],
+        run.model.scaling,
+        run.record["reservoir"],
+    )
     owns = [
         ReservoirSettings(**chosen | {"seed": chosen["seed"] + 1 + at}).build(shared.n_inputs)
         for at in range(len(panels))
     ]
-    examples = [Examples.of(panel, job.data, job.task) for panel in panels]
-    parts = [assign_parts(*site, job.validation, 1) for site in zip(panels, examples, strict=True)]
-    n_folds, penalised = job.validation.folds, penalised_weights(job.task, shared.n_features)
+    datasets, n_folds = [Dataset(job, panel) for panel in panels], job.validation.folds
+
+    def features(reservoir: Reservoir) -> EchoState:
+        return EchoState(scaling, None, reservoir)
 
     def ridge(folds: Floats) -> Floats:
-        choice = validate_ridge(folds, penalised, job.task.kind == "forecast", job.strategy.l2)
-        return solve_ridge(folds.sum(axis=0), penalised, choice.penalty)
+        return job.task.ridge(features(shared), folds, job.strategy.l2).weights
 
     def errors(site: int, reservoir: Reservoir, weights: Floats) -> Floats:
-        scores = Design(examples[site], scaling, reservoir).scores(weights)
-        missed: Floats = (scaling.unscaled(scores)[:, 0] - examples[site].targets)[parts[site] == n_folds]
+        own = datasets[site]
+        predicted = scaling.unscaled(own.scores(features(reservoir), weights))[:, 0]
+        missed: Floats = (predicted - own.examples.targets)[own.held_out]
         return missed
 
     rows, sites = [], range(len(panels))
@@ -72,7 +79,7 @@ def align(
         blends = [_blend(own, shared, alpha) for own in owns]
         folds = np.array(
             [
-                Design(examples[at], scaling, blends[at]).grams(parts[at], job.n_parts)[:n_folds]
+                datasets[at].grams(features(blends[at]), datasets[at].parts, job.n_parts)[:n_folds]
                 for at in sites
             ]
         )

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from esnfed_core.datasets import japanese_vowels_frame
-from esnfed_server.strategies.fedresprompt import RIDGE
+from esnfed_server.estimators.fedresprompt.estimator import RIDGE
 from esnfed_simulations import demo
 from esnfed_simulations.experiments.real_data import VOWELS_JOB
 from esnfed_simulations.simulation import simulate

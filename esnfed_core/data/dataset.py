@@ -1,0 +1,166 @@
+"""The one way from a panel to features, for training, scoring and reports alike."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.data.study import Study
+from esnfed_core.errors import Refusal
+from esnfed_core.features.base import FeatureMap, Rows
+from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.reservoir import grams_of
+from esnfed_core.reservoir.layout import edges, ranges
+from esnfed_core.tables import Panel
+from esnfed_core.tasks.examples import Examples, Memory
+from esnfed_core.tasks.splits import smallest_part
+
+T = TypeVar("T")
+
+# How many values of Z, or of prepared inputs, are held at once.
+_FEATURE_VALUES, _INPUT_VALUES = 1 << 21, 1 << 25
+
+
+class Piece(NamedTuple):
+    """Some whole histories, and which of the data set's entities and examples they are."""
+
+    entities: Integers
+    examples: Integers
+    rows: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A panel under a study. Its matrix Z is made a piece at a time, and need never be held whole."""
+
+    study: Study
+    panel: Panel
+    memory: Memory | None = None  # of rows before these
+    min_rows: int = 1  # in each part
+    cache_bytes: int = 0
+    _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def examples(self) -> Examples:
+        return self.study.task.examples(self.panel, self.study.data, self.memory)
+
+    @cached_property
+    def parts(self) -> Integers:
+        """Each example's. None is left empty, because its total could then be one other site's alone."""
+        study = self.study
+        parts = study.task.split(self.panel, self.examples, study.validation, self.min_rows)
+        if smallest_part(self.examples, parts, study.n_parts) < self.min_rows:
+            raise Refusal(
+                f"Too few rows: each of the {study.n_parts} validation parts needs at least "
+                f"{self.min_rows} with a known target. Bring more data, or lower validation.folds, "
+                "task.washout or task.horizon."
+                + (" The held_out column must mark some rows, but not all." if study.data.held_out else "")
+            )
+        return parts
+
+    @property
+    def held_out(self) -> Flags:
+        chosen: Flags = self.parts == self.study.validation.folds
+        return chosen
+
+    @property
+    def training(self) -> Flags:
+        return (self.parts >= 0) & ~self.held_out
+
+    def targets(self, scaling: Scaling, chosen: Integers | slice = slice(None)) -> Floats:
+        """Y: what a readout should give for these examples."""
+        return self.study.task.encode(self.examples.targets[chosen], scaling)
+
+    def prepared(self, scaling: Scaling, inputs: Floats) -> Floats:
+        return scaling.inputs(inputs)
+
+    def pieces(self, features: FeatureMap, entities: Integers | None = None) -> Iterator[Piece]:
+        """These entities' histories, or all, as many at a time as the feature map can take."""
+        examples = self.examples
+        entities = np.arange(self.panel.n_entities) if entities is None else entities
+        sizes = np.diff(examples.offsets)[entities] * (examples.inputs.shape[1] / _INPUT_VALUES)
+        if features.holds_z:
+            sizes += np.diff(examples.example_offsets)[entities] * (features.n_features / _FEATURE_VALUES)
+        for some in batches(sizes):
+            yield self.piece(features, entities[some])
+
+    def piece(self, features: FeatureMap, entities: Integers) -> Piece:
+        examples = self.examples
+        states = self.memory.states.get(features.digest) if self.memory else None
+        lengths = examples.offsets[entities + 1] - examples.offsets[entities]
+        rows = ranges(examples.offsets[entities], lengths)
+        inputs = self.prepared(features.scaling, examples.inputs.take(rows, axis=0))
+        histories = Rows(inputs, edges(lengths), None if states is None else states[entities])
+        return Piece(entities, entities if examples.per_entity else rows, histories)
+
+    def blocks(self, features: FeatureMap) -> Iterator[tuple[Integers, Floats]]:
+        """(examples, their rows of Z), a few megabytes at a time. Kept for next time if they fit."""
+        blocks = (
+            (piece.examples[places], block)
+            for piece in self.pieces(features)
+            for places, block in features.blocks(piece.rows)
+        )
+        return iter(self.kept(features.digest, lambda: list(blocks))) if self._fits(features) else blocks
+
+    def grams(self, features: FeatureMap, parts: Integers, n_parts: int) -> Floats:
+        """[Z, Y]ᵀ[Z, Y] of each part."""
+
+        def labelled(chosen: Integers) -> tuple[Floats, Integers, int]:
+            return self.targets(features.scaling, chosen), parts[chosen], n_parts
+
+        if self.examples.per_entity:
+            each = (grams_of(block, *labelled(chosen)) for chosen, block in self.blocks(features))
+        else:
+            each = (features.grams(piece.rows, *labelled(piece.examples)) for piece in self.pieces(features))
+        grams: Floats = reduce(operator.iadd, each)
+        return grams
+
+    def scores(self, features: FeatureMap, weights: Floats, chosen: Flags | None = None) -> Floats:
+        """Z · weights. Entities with no chosen example may be passed over, and are then given zeros."""
+        scores = np.zeros((len(self.examples.targets), weights.shape[1]))
+        if features.digest in self._kept:
+            for examples, block in self.blocks(features):
+                scores[examples] = block @ weights
+            return scores
+        for piece in self.pieces(features, None if chosen is None else self.entities_of(chosen)):
+            scores[piece.examples] = features.product(piece.rows, weights)[0]
+        return scores
+
+    def advance(self, features: FeatureMap, weights: Floats) -> tuple[Floats, Floats]:
+        """Z · weights, and the state in which each entity ends."""
+        scores = np.empty((len(self.examples.targets), weights.shape[1]))
+        states = np.empty((self.panel.n_entities, features.n_states))
+        for piece in self.pieces(features):
+            scores[piece.examples], states[piece.entities] = features.product(piece.rows, weights, True)
+        return scores, states
+
+    def entities_of(self, chosen: Flags) -> Integers:
+        """Those with a chosen example."""
+        return np.flatnonzero(np.diff(np.searchsorted(np.flatnonzero(chosen), self.examples.example_offsets)))
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The latest thing that was costly to make stays, for the next round."""
+        if key not in self._kept:
+            self._kept.clear()
+            made = make()
+            self._kept.clear()
+            self._kept[key] = made
+        result: T = self._kept[key]
+        return result
+
+    def _fits(self, features: FeatureMap) -> bool:
+        return 8 * features.n_features * len(self.examples.targets) <= self.cache_bytes
+
+
+def batches(sizes: Floats) -> Iterator[slice]:
+    """Runs of items whose sizes add up to about 1."""
+    batch = np.cumsum(sizes).astype(np.int64)
+    if len(batch) and batch[0] == batch[-1]:
+        return iter([slice(0, len(batch))])
+    cuts = np.flatnonzero(np.diff(batch, prepend=-1, append=-1))
+    return (slice(*bounds) for bounds in pairwise(cuts))

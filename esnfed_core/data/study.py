@@ -1,0 +1,50 @@
+"""The part of a job that says what is learned from which columns, and how it is checked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from esnfed_core.settings import SettingsFile
+from esnfed_core.tables.settings import DataSettings, Hints
+from esnfed_core.tasks import AnyTask
+from esnfed_core.tasks.splits import ValidationSettings
+
+
+class Study(SettingsFile):
+    data: DataSettings
+    task: AnyTask
+    validation: ValidationSettings = Field(default_factory=ValidationSettings)
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.task.input_names(self.data)
+
+    @property
+    def holds_out(self) -> bool:
+        return self.data.held_out is not None or self.validation.holdout > 0
+
+    @property
+    def n_parts(self) -> int:
+        """The training folds, and after them the held-out part."""
+        return self.validation.folds + self.holds_out
+
+    @property
+    def refits(self) -> bool:
+        """Whether the saved model also learns from the held-out part, once that has been scored."""
+        chosen = self.validation.refit
+        return self.holds_out and (self.data.held_out is None if chosen is None else chosen)
+
+    @property
+    def subject(self) -> dict[str, Any]:
+        """What must be the same for two runs' sums to be added. It names no key that has its default."""
+        data = self.data.model_dump(
+            mode="json", exclude_defaults=True, exclude={"held_out", *Hints.model_fields}
+        )
+        task = self.task.model_dump(mode="json", exclude_defaults=True, exclude={"coverage"})
+        return {"data": data, "task": task}
+
+    def changed_since(self, subject: Mapping[str, Any]) -> list[str]:
+        """The tables whose meaning differs from a stored subject's, whichever keys that one spells out."""
+        earlier = Study.parse({table: subject[table] for table in self.subject}, "The earlier run").subject
+        return [table for table, now in self.subject.items() if earlier[table] != now]

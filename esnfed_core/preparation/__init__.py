@@ -1,0 +1,1 @@
+"""From a table's raw values to the columns that a feature map reads. It is fitted from sums."""

@@ -1,0 +1,113 @@
+"""What every statistic has, and the one operation that learning is written in."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Protocol, Self
+
+import numpy as np
+
+from esnfed_core.arrays import Floats
+from esnfed_core.data.dataset import Dataset
+from esnfed_core.data.study import Study
+from esnfed_core.errors import Refusal
+from esnfed_core.features import feature_map_from
+from esnfed_core.features.base import FeatureMap
+from esnfed_core.models.model import Model
+from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.reservoir import Reservoir
+from esnfed_core.scores.metric import Shapes
+from esnfed_core.wire import Blob, Wire, WireArray, WireFloats
+
+Answer = dict[str, Floats]
+
+
+class Query(Wire):
+    """A request that a site answers with float64 arrays, whose shapes both ends know beforehand."""
+
+    kind: str
+
+    summed: ClassVar[bool] = True
+    # Answers in the user's own units can be of any size, so they need a wider ring than standardised ones.
+    raw_units: ClassVar[bool] = False
+
+    @abstractmethod
+    def shapes(self, study: Study) -> Shapes:
+        """Raises a Refusal if the query, which may come from anyone, does not fit the study."""
+
+    def reservoirs(self) -> list[Reservoir]:
+        """What a site would have to run."""
+        return []
+
+    def zeros(self, study: Study) -> Answer:
+        return {name: np.zeros(shape) for name, shape in self.shapes(study).items()}
+
+
+class Statistic(Query):
+    """A query whose answer is a function of a site's data set alone."""
+
+    @abstractmethod
+    def total(self, dataset: Dataset) -> Answer: ...
+
+
+class Sums(Protocol):
+    """All that learning knows of the data: one machine's rows, or every site's."""
+
+    def sum(self, query: Statistic, /) -> Answer: ...
+
+
+@dataclass(frozen=True)
+class LocalSums:
+    dataset: Dataset
+
+    def sum(self, query: Statistic, /) -> Answer:
+        return query.total(self.dataset)
+
+
+class Features(Wire):
+    """A feature map on its way to a site. The hub sends weights, never a seed."""
+
+    arrays: dict[str, WireArray]
+    scaling_arrays: dict[str, WireFloats]
+    pool: str | None
+
+    @classmethod
+    def of(cls, features: FeatureMap) -> Self:
+        sent = cls(
+            arrays=features.to_arrays(), scaling_arrays=features.scaling.to_arrays(), pool=features.pool
+        )
+        sent.__dict__["map"] = features
+        return sent
+
+    @cached_property
+    def map(self) -> FeatureMap:
+        scaling = Scaling.from_arrays(self.scaling_arrays, np.size(self.scaling_arrays.get("center", 0)))
+        return feature_map_from(scaling, self.pool, self.arrays)
+
+    def width(self, study: Study) -> int:
+        require(self.pool == study.task.pooling and len(self.map.scaling.center) == len(study.input_names))
+        return self.map.n_features
+
+
+class FeatureStatistic(Statistic):
+    features: Features
+
+    def reservoirs(self) -> list[Reservoir]:
+        return self.features.map.reservoirs
+
+
+class ModelQuery(Query):
+    model_file: Blob
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.from_bytes(self.model_file)
+
+    def reservoirs(self) -> list[Reservoir]:
+        members = (*self.model.members, *self.model.baselines.values())
+        return [reservoir for member in members for reservoir in member.features.reservoirs]
+
+
+def require(holds: bool) -> None:
+    if not holds:
+        raise Refusal("the query's arrays do not fit the job")

@@ -1,0 +1,1 @@
+"""The only statistics that a site answers in a private job. Noise is added where they leave it."""

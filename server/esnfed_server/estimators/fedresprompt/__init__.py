@@ -1,0 +1,1 @@
+"""FedResPrompt: sites steer a frozen language model that only the hub runs."""

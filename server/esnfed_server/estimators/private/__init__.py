@@ -1,0 +1,1 @@
+"""Training under differential privacy. docs/privacy.md gives the steps and their accounting."""
