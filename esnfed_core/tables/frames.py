@@ -19,12 +19,8 @@ _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9
 
 
 def read_polars(frame: pl.DataFrame, request: Request) -> Table:
-    def column(position: int) -> pl.Series:
-        cells = frame.to_series(position)
-        check_type(cells.name, cells.dtype, _FRAME)
-        return plain(cells)
-
-    return request.locate(frame.columns, _FRAME).table(column, _FRAME, _frame_row)
+    positions = request.locate(frame.columns, _FRAME)
+    return positions.table(lambda at: plain(frame.to_series(at), _FRAME), _FRAME, _frame_row)
 
 
 def is_readable(dtype: pl.DataType) -> bool:
@@ -38,24 +34,25 @@ def check_type(name: str, dtype: pl.DataType, origin: str) -> None:
         raise EsnfedError(f"{origin}: column {name!r} is of type {dtype}. Use numbers, text or dates.")
 
 
-def plain(cells: pl.Series) -> pl.Series:
+def plain(cells: pl.Series, origin: str) -> pl.Series:
     """Text, numbers, or times that Python can hold."""
     dtype = cells.dtype
+    if dtype.is_numeric() or isinstance(dtype, pl.String | pl.Boolean):
+        return cells
     if isinstance(dtype, _TEXTS):
         return cells.cast(pl.String)
-    if not dtype.is_temporal():
-        return cells
-    ticks, day = cells.to_physical(), _TICKS_A_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
+    check_type(cells.name, dtype, origin)
+    ticks, day = cells.cast(pl.Int64), _TICKS_A_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
     low, high = max(_FIRST_DAY * day, -(2**63) + 1), min((_LAST_DAY + 1) * day - 1, 2**63 - 1)
     ends: Any = ticks.min(), ticks.max()
-    if ticks.count() and not low <= ends[0] <= ends[1] <= high:
+    if ends[0] is not None and not low <= ends[0] <= ends[1] <= high:
         # A database's "infinity" is no date.
         cells = cells.zip_with(ticks.is_between(low, high), cells.clear(1))
     if isinstance(dtype, pl.Datetime) and (offset := _OFFSET.fullmatch(dtype.time_zone or "")):
         # Polars knows zones only by name. At one fixed offset, the local times are as good.
         sign, hours, minutes = offset.groups()
         ahead = timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
-        return cells.to_physical().cast(pl.Datetime(dtype.time_unit)) + ahead
+        return cells.cast(pl.Int64).cast(pl.Datetime(dtype.time_unit)) + ahead
     return cells
 
 

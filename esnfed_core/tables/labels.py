@@ -1,6 +1,7 @@
 """Columns of names: class labels, categories and entity ids."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -82,8 +83,9 @@ def read_levels(cells: pl.Series, levels: Sequence[Level], codes: Sequence[Level
 
 
 def _amount(level: str) -> str | float:
-    """Unlike a label's "N", a level's may be the north."""
-    text = {"true": "1", "false": "0"}.get(fold(level), fold(level))
+    """A level without its spelling. Unlike a label's "N", a level's may be the north."""
+    text = fold(unicodedata.normalize("NFKC", level).replace("\0", ""))
+    text = {"true": "1", "false": "0"}.get(text, text)
     return float(text.replace(",", ".")) if _AMOUNT.fullmatch(text) else text
 
 
@@ -137,7 +139,9 @@ def as_ids(cells: pl.Series) -> pl.Series:
         usable = pl.when(cell.abs() < limit).then(exact.otherwise(cell.cast(pl.String)))
         cells = cells.to_frame().select(usable).to_series()
     ids = cells.cast(pl.String)
-    if ids.null_count() or ids.str.contains(rf"[^ -~]|^[ #]| $|{_ROUNDED}").any():
+    if len(ids) == 1 and (only := ids[0] or "").isascii() and only.isalnum():
+        return ids  # a query would double the time that one row takes to read
+    if ids.null_count() or ids.str.contains(r"[^ -~]|[+.,]|^[ #]| $").any():
         ids = ids.str.normalize("NFC").str.replace_all(r"[\s\x00]", " ").str.strip_chars().fill_null("")
         ids = ids.str.replace(f"{_ROUNDED}|{SPREADSHEET_ERROR}.*", "")
     return ids

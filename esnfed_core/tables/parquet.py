@@ -51,7 +51,7 @@ def read_parquet(file: DataFile, request: Request) -> Table:
         part = bisect_right(starts, row) - 1
         return f"row {row - starts[part] + 1} of {list(parts)[part]}".removesuffix(" of ")
 
-    return positions.table(lambda at: plain(cells[at]).alias(header[at]), origin, place)
+    return positions.table(lambda at: plain(cells[at], origin).alias(header[at]), origin, place)
 
 
 def parquet_header(file: DataFile) -> list[str]:

@@ -16,6 +16,7 @@ ONLY_A_SUM = rf"(?i)^\W*({SUM})\W*$"
 MAYBE_A_SUM = rf"(?i)^\W*({SUM}|all|overall|average|avg|mean)\b|\b(sub)?total\W*$"
 
 _AN_AVERAGE = r"(?i)^\W*(all|overall|average|avg|mean)\W*$"
+_STEMS = ["total", "sum", "gesamt", "all", "av", "mean"]  # each of the patterns holds one
 _FEW_NAMES = 100
 _TOLERANCE = 0.002  # for figures that were rounded before or after they were added
 
@@ -23,8 +24,11 @@ _TOLERANCE = 0.002  # for figures that were rounded before or after they were ad
 def named_like(pattern: str, names: pl.Series) -> Flags:
     """A query costs more than a loop over a few names."""
     if len(names) <= _FEW_NAMES:
-        return np.array([re.search(pattern, name) is not None for name in names], np.bool_)
-    return names.str.contains(pattern).to_numpy()
+        return np.array([re.search(pattern, name) is not None for name in names.to_list()], np.bool_)
+    # Looking for plain words first is several times faster.
+    flags = names.str.contains_any(_STEMS, ascii_case_insensitive=True).to_numpy(writable=True)
+    flags[flags] = names.filter(flags).str.contains(pattern).to_numpy()
+    return flags
 
 
 def total_rows(
@@ -34,6 +38,8 @@ def total_rows(
 
     In a private run, each row is judged alone, so its name must say nothing else.
     """
+    if not lenient and len(entities.names) < 3:
+        return None
     suspects = named_like(ONLY_A_SUM if lenient else MAYBE_A_SUM, entities.names)
     if not suspects.any():
         return None

@@ -28,6 +28,7 @@ def sources(folder, cells, workbook=False):
     ("levels", "cells", "indices"),
     [
         (["energy", "Retail"], [" ENERGY", "retail ", "mining", None, "N/A", "XX"], [0, 1, 2, NAN, NAN, NAN]),
+        (["retail", 1], ["ｒｅｔａｉｌ", "retail\0", "１"], [0, 0, 1]),
         ([1, "2"], ["1.0", "2.00", "01", "3", "-9.0"], [0, 1, 0, 2, NAN]),
         ([1, "2", 2.5], [1.0, 2.0, 2.5, -9.0], [0, 1, 2, NAN]),
         (["10.2", "10.20"], ["10.20", "10.2"], [1, 0]),
