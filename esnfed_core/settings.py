@@ -1,6 +1,7 @@
 """Tables of settings that people type: jobs, policies and kits."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from esnfed_core.errors import EsnfedError
 
 MAX_SETTINGS_BYTES = 1 << 20
+MAX_KEY_PARTS, MAX_NESTED_KEYS = 8, 10_000
+# A key such as a.b.c, wherever one may start. The parser's memory grows with the square of its parts.
+_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DOTTED_KEY = re.compile(rf"(?<![^\n\[{{,]){_PART}(?:\.{_PART}){{2,}}+")
 
 
 class Settings(BaseModel):
@@ -24,7 +29,7 @@ class Settings(BaseModel):
         known = list(cls.model_fields)
         for key in table if isinstance(table, Mapping) else ():
             if key not in known:
-                raise ValueError(f"unknown key {key!r}. {nearest_advice(str(key), known)}")
+                raise ValueError(f"unknown key {key!r:.80}. {nearest_advice(str(key), known)}")
         return table
 
     @classmethod
@@ -60,13 +65,33 @@ def nearest_advice(name: str, known: list[str]) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_SETTINGS_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_SETTINGS_BYTES + 1)
+        if len(content) > MAX_SETTINGS_BYTES:
             raise EsnfedError(f"{path} is over 1 MB, too large for a settings file. Is it the data file?")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        _check_nesting(text, path)
+        return tomllib.loads(text)
+    except EsnfedError:
+        raise
     except OSError as error:
         raise EsnfedError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise EsnfedError(
+            f"{path} nests lists or tables too deeply. No setting needs over three levels."
+        ) from None
+    except ValueError as error:
         raise EsnfedError(f"{path} is not valid TOML in UTF-8: {error}. Is it the right file?") from None
+
+
+def _check_nesting(text: str, path: Path) -> None:
+    for count, key in enumerate(_DOTTED_KEY.finditer(text), 1):
+        if count > MAX_NESTED_KEYS or len(re.findall(_PART, key[0])) > MAX_KEY_PARTS:
+            line = text.count("\n", 0, key.start()) + 1
+            raise EsnfedError(
+                f"{path}, line {line}: keys nest past the limit of {MAX_KEY_PARTS} levels, or of "
+                f"{MAX_NESTED_KEYS:,} keys of three. No setting needs over three levels."
+            )
 
 
 def _first_problem(error: ValidationError) -> str:

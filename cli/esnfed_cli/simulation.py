@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from esnfed_cli.output import approval_line, measures_of, print_record, print_table, progress_printer
+from esnfed_core.systems import require_unix
 
 if TYPE_CHECKING:
     from esnfed_simulations import Run
@@ -38,6 +39,8 @@ def simulate(
     from esnfed_client.guards.policy import Policy
     from esnfed_protocols.job import Job
 
+    if engine in ("flower", "network"):
+        require_unix(f"The {engine} engine")
     rules = [Policy.load(path) for path in policy or ()]
     run = esnfed_simulations.simulate(
         job, data, out, sites, engine, partition=partition, policy=rules, progress=progress_printer()

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import polars as pl
 
-# The cap. A full sheet needs less than a third of it.
+# The cap. A full sheet needs about three times its unpacked size.
 BASE_BYTES, BYTES_PER_UNPACKED_BYTE = 500 << 20, 20
 
 
@@ -83,12 +83,12 @@ def _receive(stream: IO[bytes]) -> bytes:
 def _serve(cap: int) -> None:
     import fastexcel
 
-    if sys.platform != "win32":
+    # Windows has no cap, and elsewhere a lower one may hold already.
+    with suppress(ImportError, ValueError):
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would hold the records
-        with suppress(ValueError):  # a lower cap holds already
-            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
     questions, answers = sys.stdin.buffer, sys.stdout.buffer
     try:
         book = fastexcel.read_excel(_receive(questions))

@@ -8,6 +8,7 @@ import polars as pl
 from esnfed_client.guards.policy import Policy
 from esnfed_core import evaluate
 from esnfed_core.datasets import load_credit_default
+from esnfed_core.errors import TryLater
 from esnfed_simulations.simulation import Run, simulate
 
 JOB = {
@@ -42,4 +43,10 @@ def exact_auc(run: Run) -> float:
 
 def run_demo(out: Path, progress: Callable[[str], None]) -> Run:
     policy = Policy(require_entity="account")  # as `esnfed site init --entity account` writes it
-    return simulate(PRIVATE_JOB, banks(), out, engine="network", policy=policy, progress=progress)
+    try:
+        return simulate(PRIVATE_JOB, banks(), out, engine="network", policy=policy, progress=progress)
+    except TryLater:
+        # Its own advice is about a job and a roster, which the demo's user does not have.
+        raise TryLater(
+            "One of the demo's processes did not answer in time. Close other programs, and try again."
+        ) from None

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from esnfed_core.errors import EsnfedError
@@ -49,6 +51,30 @@ def test_broken_toml_names_the_line(tmp_path):
     path.write_text("[data]\ntarget = v\n")
     with pytest.raises(EsnfedError, match="line 2"):
         Job.load(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a." * 20_000 + "b = 1", "line 1: keys nest past the limit"),
+        ("x = 1\n[" + '"a" . ' * 20_000 + "b]", "line 2: keys nest past the limit"),
+        ("x = {" + "'a'." * 20_000 + "b = 1}", "keys nest past the limit"),
+        ("".join(f"k{at}.a.a.a.a.a = 1\n" for at in range(40_000)), "line 10001"),
+        ("x = " + "[" * 20_000, "too deeply"),
+        ("x = " + "{a=" * 20_000, "too deeply"),
+        ("x = " + "1" * 20_000, "not valid TOML"),
+        ("#" * (1 << 21), "over 1 MB"),
+    ],
+    ids=range(8),
+)
+def test_a_job_that_would_fill_the_memory_is_refused(tmp_path, text, message):
+    (tmp_path / "job.toml").write_text(text)
+    tracemalloc.start()
+    with pytest.raises(EsnfedError, match=message):
+        Job.load(tmp_path / "job.toml")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
 
 
 @pytest.mark.parametrize(("roster", "quorum"), [(1, 1), (3, 3), (4, 3), (5, 4), (10, 7)])

@@ -149,7 +149,7 @@ def test_credit_default_at_epsilon_one():
 
 
 @slow
-@pytest.mark.parametrize(("case", "target"), [(cases.narma, 0.35), (cases.ted, 1.05)])
+@pytest.mark.parametrize(("case", "target"), [(cases.narma, 0.35), (cases.crude, 1.05)])
 def test_series_at_epsilon_one(case, target):
     case = case()
     assert np.median([case.score(case.train(1).model) for _ in range(3)]) <= target

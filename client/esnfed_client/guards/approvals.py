@@ -107,3 +107,5 @@ def _user() -> str:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):
         return f"user {os.getuid()}"
+    except ImportError:
+        return "unknown"  # on Windows, without USERNAME

@@ -3,14 +3,14 @@
 One JSON object a line. Each holds the SHA-256 of the line before it, and ends with its own.
 """
 
-import fcntl
 import hashlib
 import mmap
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -50,7 +50,11 @@ class AuditLog:
         """A release's entry is on the disk when this returns. Several processes may share the log."""
         reply_sha256 = hashlib.sha256(reply).hexdigest()
         with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            # On Windows only simulated sites run, and each has its log to itself.
+            with suppress(ImportError):
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX)
             entry = Entry(
                 time=datetime.now(UTC),
                 run=run,
@@ -60,7 +64,7 @@ class AuditLog:
                 size=len(reply),
                 request_sha256=request_sha256.hex(),
                 reply_sha256=reply_sha256,
-                previous=_last_hash(file.fileno()),
+                previous=_last_hash(file),
             )
             body = entry.model_dump_json(exclude={"hash"}).encode().removesuffix(b"}")
             file.write(body + _seal(body))
@@ -103,13 +107,15 @@ def _seal(body: bytes) -> bytes:
     return _HASH_KEY + hashlib.sha256(body).hexdigest().encode() + _HASH_END
 
 
-def _last_hash(descriptor: int) -> str:
-    size = os.fstat(descriptor).st_size
-    if size and os.pread(descriptor, 1, size - 1) != b"\n":
+def _last_hash(file: IO[bytes]) -> str:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - 1, 0))
+    if file.read(1) not in (b"", b"\n"):
         # A crash or a full disk cut the last line short, so its reply never left.
-        with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as content:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             size = content.rfind(b"\n") + 1
-        os.ftruncate(descriptor, size)
+        file.truncate(size)
     if size < _SEAL_BYTES:
         return _START
-    return os.pread(descriptor, 64, size - 64 - len(_HASH_END)).decode(errors="replace")
+    file.seek(size - 64 - len(_HASH_END))
+    return file.read(64).decode(errors="replace")

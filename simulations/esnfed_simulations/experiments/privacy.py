@@ -97,6 +97,3 @@ def privacy_curve(draws: int = 5) -> pl.DataFrame:
 
 def _predictions(model: Model, series: pl.DataFrame) -> Floats:
     return model.predict(series)["prediction"].to_numpy()
-
-
-ted = crude
