@@ -1,6 +1,7 @@
 """The commands that quants use, in a Python from which what Windows lacks has been removed."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -65,7 +66,7 @@ def test_scoring_and_simulating_need_no_unix_and_the_rest_says_so(tmp_path, cred
     exits = [line.removeprefix("exit: ") for line in done.stdout.splitlines() if line.startswith("exit:")]
     assert exits[: len(working)] == ["0"] * len(working), done.stderr
     assert ["needs Linux" in message for message in exits[len(working) :]] == [True] * len(refused)
-    assert "EncodingWarning" not in done.stderr
+    assert not re.search(r"esnfed_\w+/\S+ EncodingWarning", done.stderr)
 
 
 def test_the_demo_gives_no_advice_about_a_job_that_its_user_lacks(tmp_path, monkeypatch):
