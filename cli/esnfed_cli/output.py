@@ -43,7 +43,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def measures_of(metrics: Mapping[str, Any]) -> dict[str, str]:
     if "brier" in metrics:
-        return {"auc": "AUC", "brier": "Brier", "accuracy": "Accuracy"}
+        # Where one of two classes is rare, always naming the other is accurate.
+        last = (
+            {"average_precision": "Average precision"}
+            if "actual_rate" in metrics
+            else {"accuracy": "Accuracy"}
+        )
+        return {"auc": "AUC", "brier": "Brier"} | {key: last[key] for key in last.keys() & metrics.keys()}
     return {"rmse": "RMSE", "mae": "MAE"}
 
 
@@ -52,10 +58,12 @@ def print_scores(metrics: Mapping[str, Any] | None) -> None:
         return
     measures = measures_of(metrics)
     contenders = {"This model": metrics, **metrics["baselines"]}
-    rows = ([name, *(scores[key] for key in measures)] for name, scores in contenders.items())
+    rows = ([name, *(scores.get(key) for key in measures)] for name, scores in contenders.items())
     print_table([f"On {metrics['examples']:,} examples", *measures.values()], rows)
     if metrics.get("auc") is not None and metrics["auc_margin"] >= 0.0005:
-        typer.echo(f"The model's AUC is within ±{metrics['auc_margin']:.3f}, with 95% confidence.")
+        typer.echo(
+            "The 95% interval of the model's AUC is {:.3f} to {:.3f}.".format(*metrics["auc_interval"])
+        )
     if verdict := metrics.get("verdict"):
         typer.echo(f"Against the strongest alternative ({verdict['against']}): {verdict['result']}.")
 

@@ -29,8 +29,12 @@ def render_report(
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("esnfed_core.report", "")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["figure"] = _figure
-    environment.filters["percent"] = lambda share: f"{share:z.1%}".replace("-", "−")
+    environment.filters |= {
+        "figure": _figure,
+        "percent": lambda share: f"{share:z.1%}".replace("-", "−"),
+        "rate": lambda share: f"{share:.{1 if share >= 0.1 else 2 if share >= 0.001 or not share else 3}%}",
+        "decimals": lambda value: f"{value:z.3f}".replace("-", "−") if isinstance(value, float) else "–",
+    }
     return environment.get_template("report.html")
 
 

@@ -11,6 +11,7 @@ from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.calibration import SCORE_EDGES, class_histograms, fit_probabilities, probabilities
 from esnfed_core.scores.classes import ClassMetric
+from esnfed_core.scores.grades import MasterScale
 from esnfed_core.scores.metric import Tallies
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
@@ -96,7 +97,7 @@ class Classify(Task):
         return probabilities(scores, calibration)
 
     def metric(self, model: Trained) -> ClassMetric:
-        return ClassMetric(self.n_targets)
+        return ClassMetric(self.n_targets, MasterScale() if self.n_targets == 2 else None)
 
     def tally(self, model: Trained, examples: Examples, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
         return self.metric(model).tally([each[chosen] for each in answers], examples.targets[chosen])

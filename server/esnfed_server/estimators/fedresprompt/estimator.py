@@ -8,6 +8,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.models.model import Model
 from esnfed_core.models.readouts import Member
 from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.scores.classes import ClassMetric
 from esnfed_core.scores.metric import Scores
 from esnfed_protocols.job import Job
 from esnfed_protocols.prompts import MAX_CONTROLLER_VALUES, MAX_EXCHANGED_VALUES, Prompter, settings_of
@@ -60,7 +61,8 @@ class PromptEstimator(ExactEstimator):
         if not scored:
             return None
         metrics = model.summarise(stored.within("baselines", total))
-        against_start = model.task.metric(model).summarise(stored.within("warm_start", total), ["start"])
+        metric = ClassMetric(model.task.n_targets)
+        against_start = metric.summarise(stored.within("warm_start", total), ["start"])
         start = {
             key: against_start["baselines"]["start"][key]
             for key in ("accuracy", "auc", "brier", "model_gain")

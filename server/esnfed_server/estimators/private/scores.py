@@ -9,9 +9,10 @@ from esnfed_core.arrays import Floats
 from esnfed_core.data.units import LARGEST
 from esnfed_core.models.model import Model
 from esnfed_core.scores.calibration import probabilities
-from esnfed_core.scores.classes import RELIABILITY_BINS, curves
 from esnfed_core.scores.errors import error_scores
 from esnfed_core.scores.metric import Z_95, Scores, compared, gain
+from esnfed_core.scores.noisy import noisy_auc, noisy_calibration
+from esnfed_core.scores.ranking import auc_scores, roc
 from esnfed_core.statistics.base import Features
 from esnfed_core.statistics.noisy.errors import ERROR_WEIGHTS, NoisyErrors
 from esnfed_core.statistics.noisy.scores import NoisyScores
@@ -109,21 +110,20 @@ def _class_scores(noisy: NoisySums, model: Model, terms: dict[str, Any], expecte
         means = {"brier": loss, "accuracy": n_correct}
         if n_classes == 2:
             means |= {"predicted_rate": (ranks * knots).sum(), "actual_rate": ranks[0, 1].sum()}
-        shown = curves(ranks, _reliability(ranks, knots, deviation))
-        contenders.append({name: float(total / count) for name, total in means.items()} | shown)
-    scores = _compared(model, count, contenders[0], contenders[1], totals, variance)
-    if scores["auc"] is not None and own is not flat:
-        scores["auc_margin"] = math.hypot(scores["auc_margin"], Z_95 * _auc_noise(own, deviation))
-        if scores["auc_margin"] > 0.5:
-            # Any value is within that margin, so showing one would only mislead.
-            scores = {key: value for key, value in scores.items() if key != "roc"} | {"auc": None}
-    return scores
+        contenders.append({name: float(total / count) for name, total in means.items()})
+    contenders[1] |= auc_scores(0.5, 0.5, 0.5)
+    if own is flat:
+        contenders[0] = contenders[1]
+    else:
+        contenders[0] |= noisy_auc(counts, deviation) | noisy_calibration(own, knots, deviation)
+        contenders[0] |= {"roc": roc(own)} if contenders[0]["auc"] and own.sum(axis=2).all() else {}
+    return _compared(model, count, contenders[0], contenders[1], totals, variance)
 
 
 def _probability_knots(noisy: NoisySums, rates: Floats, expected: float, terms: dict[str, Any]) -> Floats:
     """Knots at the quantiles of a first look, because crowded ones would blur the ranking and the AUC."""
     signal = expected / noisy.deviation(terms["share"]) / math.sqrt(len(rates))
-    steps = np.linspace(-1, 1, int(np.clip(signal / 18, 3, 25)) | 1)
+    steps = np.linspace(-1, 1, int(np.clip(signal / 18, 9, 25)) | 1)
     ends: dict[str, Any] = {"pad_width": ((0, 0), (1, 1)), "constant_values": ((0, 0), (0, 1))}
     first = np.pad(1 / (1 + (1 / rates[:, None] - 1) * np.exp(-4 * steps)), **ends)
     looks = noisy.sum(NoisyScores(knots=first, **terms)).sums["counts"].sum(axis=1)
@@ -131,7 +131,9 @@ def _probability_knots(noisy: NoisySums, rates: Floats, expected: float, terms: 
         Marginal.from_counts(at, each, max(each.sum(), 1), 0) for at, each in zip(first, looks, strict=True)
     )
     # Probabilities thin out towards 1, where the Brier score still needs knots.
-    levels = np.sin(np.pi / 2 * (0.5 + 0.46 * steps))
+    # Each knot adds noise, and so they follow the rarer class's size.
+    n_knots = int(np.clip(0.75 * math.sqrt(signal * min(rates.mean(), 1 - rates.mean())), 5, 25)) | 1
+    levels = np.sin(np.pi / 2 * np.linspace(0.04, 0.96, n_knots))
     knots: Floats = np.pad([each.quantiles(levels) for each in marginals], **ends)
     return knots
 
@@ -146,22 +148,3 @@ def _compared(
     """`variance` is that of the difference between the two total losses."""
     model_gain = gain(losses[0], losses[1], Z_95 * math.sqrt(variance))
     return compared(count, own, dict.fromkeys(model.baselines, baseline | {"model_gain": model_gain}))
-
-
-def _reliability(counts: Floats, knots: Floats, deviation: float) -> Floats:
-    """Tenths of probability that hold little but noise are left empty."""
-    bins = np.minimum(knots * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(np.int64).ravel()
-    totals = counts.sum(axis=1)
-    sums = [
-        np.bincount(bins, each.ravel(), RELIABILITY_BINS) for each in (totals, totals * knots, counts[:, 1])
-    ]
-    reliability: Floats = np.array(sums, np.float64) * (sums[0] >= min(10 * deviation, sums[0].max()))
-    return reliability
-
-
-def _auc_noise(counts: Floats, deviation: float) -> float:
-    """One more example moves the area by about its own rank less the area, over its class's size."""
-    sizes = np.maximum(counts.sum(axis=2, keepdims=True), deviation)
-    ranks = ((np.cumsum(counts, axis=2) - counts / 2) / sizes)[:, ::-1]
-    centred = ranks - (ranks * counts / sizes).sum(axis=2, keepdims=True)
-    return deviation * float(np.linalg.norm(centred / sizes * (counts > 0))) / len(counts)
