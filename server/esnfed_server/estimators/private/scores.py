@@ -105,7 +105,7 @@ def _class_scores(noisy: NoisySums, model: Model, terms: dict[str, Any], expecte
             commonest,
         ]
     totals = np.array([(losses * own).sum(), (losses * flat).sum()])
-    contenders = []
+    contenders: list[Scores] = []
     for ranks, loss, n_correct in zip((own, flat), totals, correct, strict=True):
         means = {"brier": loss, "accuracy": n_correct}
         if n_classes == 2:
