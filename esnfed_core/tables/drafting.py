@@ -112,7 +112,9 @@ def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
         raise EsnfedError(f"{path} has no column with a name of its own. Give it a header.")
     # Not validated, because a file may have more columns than a job may use.
     data = DataSettings.model_construct(inputs=names, target=names[0], **hints.model_dump())
-    return read_table(path, Request(data, exploring=True))
+    table = read_table(path, Request(data, exploring=True))
+    # Polars takes a series' name such as ^a$ for a pattern.
+    return replace(table, values={name: cells.alias("") for name, cells in table.values.items()})
 
 
 def _columns(table: Table) -> list[Column]:

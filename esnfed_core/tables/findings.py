@@ -19,8 +19,7 @@ _MANY_VALUES = 20
 
 def suspicious_values(values: Floats) -> list[float]:
     """Values far from all the others, which may be slips or codes for "no value"."""
-    distinct = np.unique(values)
-    distinct = distinct[np.isfinite(distinct)] / 4  # so that no difference overflows
+    distinct = np.unique(values[np.isfinite(values)] / 4)  # so that no difference overflows
     found: list[float] = []
     for cut_low, cut_high in np.ndindex(_MAX_CODES + 1, _MAX_CODES + 1):
         rest = distinct[cut_low : len(distinct) - cut_high]
@@ -33,7 +32,7 @@ def suspicious_values(values: Floats) -> list[float]:
 
 
 def _is_far(value: float, rest: Floats) -> bool:
-    ranges = max(rest[0] - value, value - rest[-1]) / (rest[-1] - rest[0])
+    ranges = float(max(rest[0] - value, value - rest[-1])) / float(rest[-1] - rest[0])
     is_code = _CODE.fullmatch(str(4 * float(value))) is not None
     if len(rest) >= _MANY_VALUES and value < 0 <= rest[0] and (is_code or 4 * value == -1):
         return True  # the one negative among amounts
