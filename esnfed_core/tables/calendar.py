@@ -49,7 +49,7 @@ def read_day(text: str) -> Readings:
     """A month, quarter or week stands for its first day."""
     parts = _PARTS.findall(_FILLER.sub(" ", text))
     shape = "".join(_kind(part) for part in parts)
-    n = [int(part) if part.isdigit() and len(part) <= 4 else _MONTH_OF.get(part, 0) for part in parts]
+    n = [int(part) if part.isdecimal() and len(part) <= 4 else _MONTH_OF.get(part, 0) for part in parts]
     match shape:
         case "nnY" | "nnn" if shape == "nnY" or len(parts[2]) == 2:
             year_first = _day(*n) if shape == "nnn" and len(parts[0]) == 2 else None
@@ -110,7 +110,9 @@ def _digits_of(form: str) -> int:
 
 def _kind(part: str) -> str:
     if part.isdigit():
-        return {1: "n", 2: "n", 4: "Y"}.get(len(part), "?") if part.isascii() else "?"
+        # The year 0001 is a database's "no date", and not 2001.
+        is_plain = part.isascii() and not (len(part) == 4 and part.startswith("00"))
+        return {1: "n", 2: "n", 4: "Y"}.get(len(part), "?") if is_plain else "?"
     return "M" if part in _MONTH_OF else part if part in ("q", "m", "w") else "?"
 
 

@@ -69,7 +69,9 @@ def _read(file: DataFile, text: str | None, dialect: Dialect, request: Request) 
     decimal = request.hints.decimal or (None if request.lenient else _evident_mark(dialect, positions))
     points = decimal == "." or (decimal is None and point_is_usual)
     types = _infer_types(dialect, positions, request, points) if text is None else _Types()
-    frame = _scan(content, dialect, positions, types, in_place=text is None)
+    # In a private run, no record may decide whether a last column without a name is there.
+    width = len(dialect.header) if request.lenient else dialect.width
+    frame = _scan(content, dialect, width, positions, types, in_place=text is None)
 
     def place(row: int) -> str:
         return f"line {dialect.line_of(decode(file.read()), row)}"
@@ -97,9 +99,9 @@ def _infer_types(dialect: Dialect, positions: Positions, request: Request, point
     number, dtype = (_DECIMAL, pl.Float64) if points else (_WHOLE, pl.Int64)
     # As a number, 1e0 is the label 1. In a private run, whether it is may not depend on other rows.
     labels_are_text = any(request.lenient or isinstance(label, str) for label in request.classes or ())
-    for name, at in positions.values.items():
+    for at in positions.values.values():
         odd = {cell for cell in dialect.cells(at) if not number.fullmatch(cell)}
-        is_text = labels_are_text and (positions.wide or name == request.data.target)
+        is_text = labels_are_text and (positions.wide or at == positions.values.get(request.data.target))
         if (
             not is_text
             and at not in positions.texts
@@ -108,6 +110,10 @@ def _infer_types(dialect: Dialect, positions: Positions, request: Request, point
         ):
             types.dtypes[at] = dtype
             types.null_markers |= {str(at): marker for marker in odd}
+    if request.lenient:
+        # Polars takes times that the text's reader does not, and one record can force the text on all.
+        types.dtypes = {at: dtype for at, dtype in types.dtypes.items() if at != positions.time}
+        return types
     is_typed = positions.time != positions.group and request.hints.time_format is None
     if is_typed and positions.time is not None and (times := dialect.cells(positions.time)):
         types.time_format = iso_format(times)
@@ -117,10 +123,10 @@ def _infer_types(dialect: Dialect, positions: Positions, request: Request, point
 
 
 def _scan(
-    content: Path | bytes, dialect: Dialect, positions: Positions, types: _Types, in_place: bool
+    content: Path | bytes, dialect: Dialect, width: int, positions: Positions, types: _Types, in_place: bool
 ) -> pl.DataFrame:
     """The first column and the used ones, named by position, and whether each row is too long."""
-    width = max(dialect.width, positions.used[-1] + 1)
+    width = max(width, positions.used[-1] + 1)
     schema = {str(at): types.dtypes.get(at, pl.String) for at in range(width)}
     columns = {at: pl.col(str(at)) for at in (0, *positions.used)}
     if positions.time is not None and types.time_format:

@@ -19,6 +19,8 @@ _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,19})([.,]0{1,2}|\.0{4,})?\s*")
 # SAS writes 31OCT2023:00:00:00, Oracle 31-OCT-23 12.00.00 AM, and Db2 2023-10-31-00.00.00.
 _CLOCK_START = re.compile(r"(?:[\s,_]|(?<=\d)[t:])(?=\d\d?:\d\d)|(?<=\d\d)[\s-](?=\d\d?\.\d\d\.\d\d\b)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
+# Polars also takes leap seconds, signed years and unpadded clocks, which `read_day` and `read_clock` do not.
+_PLAIN_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d(:[0-5]\d){1,2}(\.\d+)?(Z|[+-]\d\d:?\d\d)?)?$"
 _SAMPLE_ROWS = 1000
 FORMAT_ADVICE = "under [data] in the job or [file] in a policy (--policy)."
 _ORDER_ADVICE = f"Write dates as 2024-01-31, or set day_first = true or false, {FORMAT_ADVICE}"
@@ -34,7 +36,7 @@ def read_times(table: Table, cells: pl.Series, hints: Hints, lenient: bool) -> p
         whole = cells.cast(pl.Int64, strict=False)
         return whole if cells.dtype.is_integer() else whole.scatter((whole != cells).arg_true(), None)
     cells = cells.cast(pl.String)
-    if len(cells) > _SAMPLE_ROWS and (times := _mostly_iso(cells)) is not None:
+    if len(cells) > _SAMPLE_ROWS and (times := _mostly_iso(cells, lenient)) is not None:
         return times
     texts = tally(cells)
     numbers = {text: int(match[1]) for text in texts if (match := _WHOLE.fullmatch(text))}
@@ -101,20 +103,27 @@ def from_iso(cells: pl.Expr, form: str, *, strict: bool) -> pl.Expr:
 
 def has_full_years(times: pl.Series) -> bool:
     """Polars takes 12-01-24 for a day in the year 12."""
-    earliest = times.min()
-    return isinstance(earliest, date) and earliest.year >= 1000
+    earliest = times.dt.year().min()
+    return isinstance(earliest, int) and earliest >= 1000
 
 
-def _mostly_iso(cells: pl.Series) -> pl.Series | None:
+def _mostly_iso(cells: pl.Series, lenient: bool) -> pl.Series | None:
     """The times, if they are in one ISO format and no other cell is a time at all."""
     form = iso_format(cells.slice(len(cells) // 2, _SAMPLE_ROWS // 10).drop_nulls())
     if form is None:
         return None
     times = cells.to_frame().select(from_iso(pl.first(), form, strict=False)).to_series()
+    # In a private run, a cell must be read alike whether or not another record rules this shortcut out.
+    if lenient and not (2 * times.count() > len(cells) and _are_plain(cells.filter(times.is_not_null()))):
+        return None
     others = cells.filter(times.is_null()).drop_nulls().unique()
     if len(others) > _SAMPLE_ROWS or any(any(read_day(day_and_clock(text)[0])[:2]) for text in others):
         return None
     return times if has_full_years(times) else None
+
+
+def _are_plain(cells: pl.Series) -> bool:
+    return cells.str.contains(_PLAIN_ISO).all()
 
 
 def day_and_clock(text: str) -> tuple[str, str]:

@@ -48,3 +48,56 @@ def test_whether_a_row_is_a_total_depends_on_that_row_alone(tmp_path, after):
 def test_one_date_in_a_sparse_column_does_not_fail_the_read():
     table = PEOPLE.with_columns(died=pl.Series(["01/02/2024", None]))
     assert read_panel(table, DATA.model_copy(update={"time": "died"}), lenient=True).n_rows == 0
+
+
+def others_rows(tmp_path, lines, data, header="name,t,pay,y"):
+    """All that is read of everyone but Zoe."""
+    (path := tmp_path / "table.csv").write_text("\n".join([header, *lines, ""]), encoding="utf-8")
+    panel = read_panel(path, data, classes=(0, 1), lenient=True)
+    return panel.to_frame(data).filter(pl.col("name") != "Zoe").rows()
+
+
+TIMED = DATA.model_copy(update={"time": "t"})
+ODD_TIMES = [
+    *("x", "5 Jan 2024", "²", "50 ①", "0000-01-01", "-0001-01-01", "+12345-01-01", "0000-01-01 00:00:00"),
+    *("2024-01-01 23:59:60", "2024-01-05 1:2:3", "0001-01-01T00:00:00+23:00", str(-(2**63)), "0" * 20 + "7"),
+]
+
+
+@pytest.mark.parametrize("usual", ["3", "2024-01-11", "2024-01-11 10:00:00", "2024-01-11T10:00:00Z"])
+def test_an_odd_time_fails_no_read_and_changes_no_other(tmp_path, usual):
+    lines = [f"{number},{usual},1,0" for number in range(1100)]
+    data = TIMED.model_copy(update={"day_first": True})
+
+    def kept(more):
+        (path := tmp_path / "table.csv").write_text("\n".join(["name,t,pay,y", *lines, *more]), "utf-8")
+        return set(read_panel(path, data, classes=(0, 1), lenient=True).entities) - {"Zoe"}
+
+    for odd in ODD_TIMES:
+        assert kept([f"Ada,{odd},1,0"]) == kept([f"Ada,{odd},1,0", "Zoe,6 Jan 2024,1,0"]), odd
+
+
+@pytest.mark.parametrize(
+    ("twice", "line"),
+    [({"time": "NAME"}, "007,1,1,1"), ({"time": "PAY"}, "7,1,1e1,1"), ({"inputs": ("Y",)}, "7,1,1,1e0")],
+)
+def test_a_column_in_two_roles_is_read_alike_whatever_another_record_holds(tmp_path, twice, line):
+    data, lines = TIMED.model_copy(update=twice), [line, "8,1,1,1"]
+    assert others_rows(tmp_path, lines, data) == others_rows(tmp_path, [*lines, "Zoe,x,x,x"], data)
+
+
+@pytest.mark.parametrize("zoe", ["Zoe,1,1,1,a note", "Zoe,1,1,1,too,long"])
+def test_one_record_does_not_decide_whether_an_unnamed_column_exists(tmp_path, zoe):
+    plain, noted = [f"{number},1,1,0," for number in range(250)], ["Ada,1,5,1,a note"]
+    for lines in (plain + noted, noted + plain):
+        alone, joined = (
+            others_rows(tmp_path, each, TIMED, "name,t,pay,y,") for each in (lines, [zoe, *lines])
+        )
+        assert alone == joined
+        assert ("Ada", 1, 5, 1) in alone
+
+
+@pytest.mark.parametrize("never", ["0000-01-01", "0001-01-01"])
+def test_a_year_of_zeros_is_no_time(tmp_path, never):
+    rows = others_rows(tmp_path, ["Ada,2024-01-11,1,0", f"Bob,{never},1,0"], TIMED)
+    assert [name for name, *_ in rows] == ["Ada"]
