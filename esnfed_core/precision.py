@@ -30,5 +30,7 @@ class Precision(NamedTuple):
 
 # ±3e150 in steps of 7e-155, for numbers in the user's own units.
 ANY_UNITS = Precision(2.0**500, 2.0**-512)
+# Whole numbers up to 5e8.
+COUNTS = Precision(2.0**29, 1.0)
 # ±4e15 in steps of 5e-20, for standardised numbers of which nothing more is known.
 STANDARDISED = Precision(2.0**52, 2.0**-64)

@@ -10,14 +10,14 @@ from esnfed_core.arrays import Arrays, Floats
 from esnfed_core.data.study import Study
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.models.readouts import Member
+from esnfed_core.pooled_grams import EXACTLY, TO_SOLVE, CohortSize, PooledGrams, Validated
+from esnfed_core.precision import STANDARDISED, Precision
 from esnfed_core.solvers.losses import LossName, Probe, Totals
-from esnfed_core.solvers.ridge import Choice, solve_ridge, validate_ridge
+from esnfed_core.solvers.ridge import Choice, solve_ridge
 from esnfed_core.solvers.solution import Problem, Solution
 from esnfed_core.statistics.base import Features, Sums
 from esnfed_core.statistics.calibration import Calibration, FoldReadouts
 from esnfed_core.statistics.gradients import Gradients
-from esnfed_core.statistics.grams import Grams
-from esnfed_core.statistics.triangles import from_triangles
 
 
 @dataclass(frozen=True)
@@ -39,53 +39,42 @@ class TrainingSet:
     sums: Sums
     features: FeatureMap
     l2: float | None = None  # None: chosen by validation
+    size: CohortSize | None = None  # by which sums are sent in fewer bytes
     earlier: Arrays = field(default_factory=dict)  # a resumed run's totals, to which this run's are added
     totals: Arrays = field(default_factory=dict, init=False)
-    _grams: Floats | None = field(default=None, init=False)
-    _ridge: Choice | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.sent = Features.of(self.features)
         self.penalised = self.study.task.penalised(self.features)
         self.n_folds = self.study.validation.folds
+        self.pooled = PooledGrams(self.study, self.sums, self.sent, self.penalised, self.l2, self.size)
 
     def n_parts(self, earlier: Fit | None) -> int:
         """A first fit learns from the folds, and a refit from the held-out part too."""
         return self.n_folds if earlier is None else self.study.n_parts
 
-    def grams(self) -> Floats:
-        """[Z, Y]ᵀ[Z, Y] for each part."""
-        if self._grams is None:
-            triangles = self.sums.sum(Grams(features=self.sent))["triangles"].copy()
-            for at, earlier in enumerate(self.earlier.get("triangles", ())):
-                triangles[at % self.n_folds] += earlier
-            learned = self.totals["triangles"] = triangles[: self.n_folds].copy()
-            if self.study.refits:
-                learned[-1] += triangles[-1]
-            self._grams = from_triangles(triangles)
-        return self._grams
+    def grams(self, margin: float = EXACTLY) -> Floats:
+        """[Z, Y]ᵀ[Z, Y] for each fold, and for the held-out part if there is a refit. See `pooled_grams`."""
+        return self._validated(margin).grams
 
-    def gram(self, n_parts: int) -> Floats:
-        total: Floats = self.grams()[:n_parts].sum(axis=0)
+    def gram(self, n_parts: int, margin: float = EXACTLY) -> Floats:
+        total: Floats = self.grams(margin)[:n_parts].sum(axis=0)
         return total
 
     def validate(self) -> Choice:
-        """Ridge's cross-validation, by which feature maps are compared and from which other losses start."""
-        if self._ridge is None:
-            folds = self.grams()[: self.n_folds]
-            self._ridge = validate_ridge(folds, self.penalised, self.study.task.forward, self.l2)
-        return self._ridge
+        """Ridge's cross-validation."""
+        return self._validated(TO_SOLVE).ridge
 
     def ridge(self, n_parts: int) -> Fit:
-        choice = self.validate()
-        member = Member(self.features, solve_ridge(self.gram(n_parts), self.penalised, choice.penalty))
+        choice, gram = self.validate(), self.gram(n_parts, TO_SOLVE)
+        member = Member(self.features, solve_ridge(gram, self.penalised, choice.penalty))
         return Fit((member,), {"l2": choice.penalty, "rounds": 1, "converged": True}, (choice.fold_weights,))
 
-    def problem(self) -> Problem:
+    def problem(self, margin: float = EXACTLY) -> Problem:
         """What a solver needs."""
-        task, refits = self.study.task, self.study.refits
+        study, (_, grams, ridge, _) = self.study, self._validated(margin)
         return Problem(
-            self._losses, self.grams(), self.n_folds, self.penalised, task.forward, self.validate(), refits
+            self._losses, grams, self.n_folds, self.penalised, study.task.forward, ridge, study.refits
         )
 
     def fitted(self, solution: Solution, **more: Any) -> Fit:
@@ -123,5 +112,16 @@ class TrainingSet:
         )
         return dict(zip(readouts, self.calibrated(fit)[0], strict=True))
 
+    def _validated(self, margin: float) -> Validated:
+        found = self.pooled.of_parts(margin, list(self.earlier.get("triangles", ())))
+        learned = self.totals["triangles"] = found.triangles[: self.n_folds].copy()
+        learned[-1] += found.triangles[self.n_folds :].sum(axis=0)
+        return found
+
     def _losses(self, loss: LossName, probes: Sequence[Probe]) -> Totals:
-        return Totals(**self.sums.sum(Gradients.of(self.sent, loss, probes)))
+        precision = STANDARDISED
+        if self.size is not None:
+            # No example pulls harder than 1, or than Huber's δ.
+            pull = np.clip(max(probe.delta for probe in probes), 1e-12, 1) if loss == "huber" else 1
+            precision = Precision.of(self.size.bound * pull, self.pooled.bits_of_gradients())
+        return Totals(**self.sums.sum(Gradients.of(self.sent, loss, probes, precision)))

@@ -43,6 +43,7 @@ class Dataset:
     memory: Memory | None = None  # of rows before these
     min_rows: int = 1  # in each part
     cache_bytes: int = 0
+    _small: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -152,6 +153,13 @@ class Dataset:
             self._kept[key] = made
         result: T = self._kept[key]
         return result
+
+    def kept_if_small(self, key: str, make: Callable[[], Floats]) -> Floats:
+        """Such arrays all stay, until they fill a quarter of the cache."""
+        array = self._small[key] if key in self._small else make()
+        if array.nbytes + sum(each.nbytes for each in self._small.values()) <= self.cache_bytes // 4:
+            self._small[key] = array
+        return array
 
     def _fits(self, features: FeatureMap) -> bool:
         return 8 * features.n_features * len(self.examples.targets) <= self.cache_bytes

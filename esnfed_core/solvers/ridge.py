@@ -104,11 +104,13 @@ def choose_by_errors(
     return Choice(float(penalties[best]), float(risk[best]), np.array([path[best] for path in paths]))
 
 
-def validate_ridge(folds: Floats, penalised: Floats, forward: bool, penalty: float | None = None) -> Choice:
-    """Cross-validate from the folds' Grams alone: over a grid of penalties, or at the one given."""
+def validate_ridge(
+    folds: Floats, penalised: Floats, forward: bool, penalty: float | None = None, least: float = 0
+) -> Choice:
+    """Cross-validate from the folds' Grams alone: over penalties from `least` up, or at the one given."""
     n_examples, trace = folds[:, 0, 0].sum(), folds.diagonal(0, 1, 2)[:, : len(penalised)].sum()
     if penalty is None:
-        low, high = np.ceil(2 * np.log10([_SMALLEST_PENALTY * trace, 1e3 * n_examples]))
+        low, high = np.ceil(2 * np.log10([max(_SMALLEST_PENALTY * trace, least), 1e3 * n_examples]))
         penalties = np.append(10 ** (np.arange(low, high + 1) / 2), baseline_penalty(n_examples))
     else:
         penalties = np.array([penalty])

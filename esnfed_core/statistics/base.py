@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
+from pydantic import Field
 
 from esnfed_core.arrays import Floats
 from esnfed_core.data.dataset import Dataset
@@ -14,6 +15,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.features import feature_map_from
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.models.model import Model
+from esnfed_core.precision import STANDARDISED, Precision
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.scores.metric import Shapes
@@ -28,12 +30,14 @@ class Query(Wire):
     kind: str
 
     summed: ClassVar[bool] = True
-    # Answers in the user's own units can be of any size, so they need a wider ring than standardised ones.
-    raw_units: ClassVar[bool] = False
 
     @abstractmethod
     def shapes(self, study: Study) -> Shapes:
         """Raises a Refusal if the query, which may come from anyone, does not fit the study."""
+
+    def precision(self, name: str) -> Precision:
+        """How large a site's array of that name can be, and how finely it is sent."""
+        return STANDARDISED
 
     def reservoirs(self) -> list[Reservoir]:
         """What a site would have to run."""
@@ -94,6 +98,13 @@ class FeatureStatistic(Statistic):
 
     def reservoirs(self) -> list[Reservoir]:
         return self.features.map.reservoirs
+
+
+class RoundedStatistic(FeatureStatistic):
+    """Its large array is sent with `bits` binary digits below `bound`, which comes from pooled sums."""
+
+    bound: float = Field(STANDARDISED.bound, ge=2.0**-64, le=2.0**64)
+    bits: int = Field(STANDARDISED.bits, ge=1, le=128)
 
 
 class ModelQuery(Query):

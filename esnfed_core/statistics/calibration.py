@@ -8,6 +8,7 @@ from pydantic import Field
 from esnfed_core.arrays import Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.study import Study
+from esnfed_core.precision import COUNTS, Precision
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.scores.metric import Shapes
 from esnfed_core.statistics.base import Answer, Features, Statistic, require
@@ -42,6 +43,9 @@ class Calibration(Statistic):
 
     def reservoirs(self) -> list[Reservoir]:
         return [reservoir for each in self.readouts for reservoir in each.features.map.reservoirs]
+
+    def precision(self, name: str) -> Precision:
+        return COUNTS
 
     def total(self, dataset: Dataset) -> Answer:
         return {"counts": np.array([each.histogram(dataset) for each in self.readouts])}

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import Refusal
-from esnfed_core.precision import ANY_UNITS, STANDARDISED
+from esnfed_core.precision import Precision
 from esnfed_core.scores.metric import Shapes
 from esnfed_core.statistics.base import Query
 from esnfed_core.statistics.noisy.base import NoisyStatistic
@@ -33,12 +33,12 @@ def count_values(query: Query, shapes: Shapes) -> int:
 
 
 def packing_of(query: Query, shapes: Shapes, n_sites: int, *, widened: bool = False) -> Packing:
-    precision = ANY_UNITS if query.raw_units else STANDARDISED
-    if isinstance(query, NoisyStatistic):
-        precision = mechanism.PRECISION
-    elif widened:
-        precision = precision.widened()
-    packing = Packing([(math.prod(shape), precision) for shape in shapes.values()], n_sites)
+    def precision(name: str) -> Precision:
+        if isinstance(query, NoisyStatistic):
+            return mechanism.PRECISION
+        return query.precision(name).widened() if widened else query.precision(name)
+
+    packing = Packing([(math.prod(shape), precision(name)) for name, shape in shapes.items()], n_sites)
     _check_size(query, packing.n_bytes)
     return packing
 

@@ -23,6 +23,7 @@ class FederationSettings(Settings):
     timeout: Seconds = 300
     wait: Seconds = 60
     min_sites: Annotated[int, Field(ge=1)] | None = None
+    leave_out: tuple[str, ...] = ()
     deliver: bool = True
 
 

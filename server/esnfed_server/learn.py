@@ -67,7 +67,10 @@ def _choose(estimator: Estimator, scaling: Scaling) -> tuple[FederatedSet, list[
         model = estimator.earlier.model
         return FederatedSet.of(federation, model.members[0].features, model.about["reservoir"]), []
     options = estimator.candidates()
-    sets = (FederatedSet.of(federation, job.task.features(scaling, each), each.chosen()) for each in options)
+    sets = (
+        FederatedSet.of(federation, job.task.features(scaling, each), each.chosen(), estimator.n_examples)
+        for each in options
+    )
     if len(options) == 1:
         return next(sets), []
     tables = [option.chosen() for option in options]

@@ -31,7 +31,9 @@ def local_transport(sites: Sequence[Site]) -> Transport:
 
 
 def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[[str], None]) -> None:
-    identities = make_identities([site.name for site in sites])
+    identities = make_identities(
+        [site.name for site in sites], allows_absences=bool(job.federation.leave_out)
+    )
     by_name = {identity.name: identity for identity in identities}
     members = [Site(by_name[site.name], site.data, site.policy, site.folder, durable=False) for site in sites]
     train(job, local_transport(members), identities[0].roster, out, progress=progress)

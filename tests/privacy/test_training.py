@@ -88,7 +88,7 @@ def test_a_search_is_paid_for_and_finds_the_reservoir_that_hears_its_inputs():
     assert record["reservoir"]["input_scaling"] == 0.1
     shares = record["privacy"]["shares"]
     assert shares["gram"] == pytest.approx(0.32)
-    assert sum(shares.values()) - shares["held-out scores"] == pytest.approx(1, abs=1e-3)
+    assert 0.97 < sum(shares.values()) - shares["held-out scores"] < 1, "a little is kept for a repeat"
 
 
 @pytest.mark.parametrize("task", ["classify", "regress"])

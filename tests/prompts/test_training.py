@@ -17,6 +17,7 @@ from esnfed_core.prompts import Controller
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query
 from esnfed_protocols.job import Job
+from esnfed_protocols.pieces import join_pieces
 from esnfed_protocols.prompts import Prompts
 from esnfed_protocols.roster import make_identities
 from esnfed_server.estimators.fedresprompt.estimator import RIDGE
@@ -44,13 +45,14 @@ class Consortium:
 
     def __init__(self, job, accounts, folder, n_sites=3, meddle=lambda *_: False, policy=None):
         self.job, self.folder, self.meddle = job, folder, meddle
-        self.identities = {each.name: each for each in make_identities([f"s{at}" for at in range(n_sites)])}
+        names = [f"s{at}" for at in range(n_sites)]
+        self.identities = {each.name: each for each in make_identities(names, allows_absences=True)}
         self.data = {
             f"s{at}": accounts.filter(pl.col("account") // 10 % n_sites == at) for at in range(n_sites)
         }
         self.policy = policy or Policy.permitting(job, n_sites)
         self.sites, self.dead, self.asked, self.timeouts = {}, set(), [], set()
-        self.forgetful = False
+        self.forgetful, self.pieces = False, {name: {} for name in self.identities}
         for name in self.identities:
             self.restart(name)
 
@@ -63,7 +65,9 @@ class Consortium:
     def exchange(self, requests, timeout):
         for name, content in requests.items():
             request = m.unpack_request(content)
-            query = decode_query(request.query) if isinstance(request, m.Ask | m.Upload) else None
+            query = None
+            if isinstance(request, m.Ask | m.Upload):
+                query = decode_query(join_pieces(request.query, self.pieces[name])[0])
             if (query and self.meddle(self, name, query)) or name in self.dead:
                 self.timeouts.add(timeout)
                 continue

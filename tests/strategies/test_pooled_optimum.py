@@ -160,7 +160,7 @@ def test_an_ensemble_averages_each_sites_own_ridge_by_size():
     assert len({member.features.reservoir.to_arrays()["values"].tobytes() for member in model.members}) == 3
     scores, sizes = [], []
     for member, frame in zip(model.members, SITES, strict=True):
-        alone = type(model)(model.data, model.task, model.scaling, (member,))
+        alone = type(model)(model.data, model.task, (member,))
         z, y = pooled(alone, [frame])
         scores.append(pooled(alone, SITES[:1])[0] @ ridge_by_qr(z, y, 0.1))
         sizes.append(len(z))

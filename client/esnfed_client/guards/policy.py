@@ -101,7 +101,7 @@ class Policy(SettingsFile):
         return cls(
             unsummed_queries=tuple(job.strategy.unsummed_queries()),
             allow_unmasked=not job.privacy.secure_aggregation,
-            min_cohort=min(3, n_sites, job.quorum(n_sites)),
+            min_cohort=max(min(3, n_sites - len(job.federation.leave_out), job.quorum(n_sites)), 1),
             min_records=1,
             min_new_records=0,
             total_epsilon=1000,

@@ -16,12 +16,12 @@ PRECISION = Precision(2.0**31, GRID)
 MARGIN = 1.001
 
 
-def sharers(n_sites: int, *, masked: bool, min_cohort: int = 3) -> int:
+def sharers(n_sites: int, *, masked: bool, min_cohort: int) -> int:
     """How many sites are sure to add their noise to a total and keep it secret.
 
     `min_cohort` is the cohort's largest. It withstands fewer than half as many sites colluding with the hub.
     """
-    return n_sites - (min(min_cohort, n_sites) - 1) // 2 if masked else 1
+    return n_sites - (min_cohort - 1) // 2 if masked else 1
 
 
 def site_deviation(sensitivity: float, rho: float, n_sharers: int) -> float:

@@ -60,6 +60,7 @@ class ExactEstimator(Estimator):
                 f"The target {job.data.target!r} has one value in all training rows, so there is nothing to "
                 "learn. Check data.target."
             )
+        self.n_examples = round(count[-1])
         self.washout = int(total["washout"][0] / total["entities"][0])
         self._about = {"rows_per_example": float(count[0] / count[-1]) if task.per_entity else 1.0}
         scale = np.where(varies, np.sqrt(variance), np.maximum(np.abs(mean), 1))
@@ -69,7 +70,7 @@ class ExactEstimator(Estimator):
         return exact_candidates(self.job)
 
     def error(self, data: FederatedSet, n_candidates: int) -> float:
-        return data.validate().error
+        return data.pooled.error()
 
     def fit(self, data: FederatedSet) -> Model:
         job, baselines = self.job, self.baselines(data)
@@ -82,7 +83,7 @@ class ExactEstimator(Estimator):
         return Model(job.data, job.task, members, baselines, fit.levels, interval, warm_up, about=self._about)
 
     def baselines(self, data: FederatedSet) -> dict[str, Member]:
-        plain = TrainingSet(self.job, self.federation, data.features.without_nodes())
+        plain = TrainingSet(self.job, self.federation, data.features.without_nodes(), size=data.size)
         plain.earlier = self._earlier_totals("baselines")
         baselines = plain.baselines()
         self.n_examples = round(plain.gram(plain.n_folds)[0, 0])

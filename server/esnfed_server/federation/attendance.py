@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from esnfed_core.errors import EsnfedError, TryLater
+from esnfed_core.settings import nearest_advice
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster, listed
 
@@ -15,7 +16,20 @@ class Attendance:
     def __init__(self, job: Job, roster: Roster) -> None:
         self._settings = job.federation
         self._allows_absences = roster.allows_absences
-        self.invited = roster.names
+        left_out = job.federation.leave_out
+        for name in set(left_out) - set(roster.names):
+            advice = nearest_advice(name, list(roster.names))
+            raise EsnfedError(
+                f"federation.leave_out names {name!r:.80}, which is not on the roster. {advice}"
+            )
+        if left_out and not roster.allows_absences:
+            raise EsnfedError(
+                f"federation.leave_out names {listed(left_out)}, but the roster allows no absences. "
+                f"Remove that key, or {_NEW_ROSTER}."
+            )
+        self.invited = tuple(name for name in roster.names if name not in left_out)
+        if not self.invited:
+            raise EsnfedError("federation.leave_out names every site. Remove some from it.")
         if (wanted := job.quorum(len(self.invited))) > len(self.invited):
             raise EsnfedError(
                 f"federation.min_sites is {wanted}, but there are {len(self.invited)} sites. Lower it."

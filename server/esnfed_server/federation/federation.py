@@ -37,6 +37,10 @@ class CohortChanged(EsnfedError):
     """A member stayed away, but the quorum holds. `sites` is now the rest: train again from the start."""
 
 
+class SumLost(EsnfedError):
+    """A sum went unfinished, though sites may have paid for it. The run is ready for another."""
+
+
 class Federation:
     """A context manager: entering opens the run at every connected site, and leaving closes it.
 
@@ -65,8 +69,9 @@ class Federation:
         self._masked_sums = MaskedSums(self._conversation)
         self._journal = None if checkpoint is None else Journal(checkpoint)
         self._opened: dict[str, m.Opened] = {}
+        self._losses: Counter[str] = Counter()  # of each site, since the last total
         self._widened: set[str] = set()  # the kinds of query whose bounds some answer has broken
-        # Under differential privacy, noise protects a site that leaves, and asking again would spend budget.
+        # Under differential privacy, starting again with fewer sites would spend the budget twice.
         self._fixes_cohort = job.privacy.epsilon is None
         self._fixed = False
 
@@ -90,11 +95,13 @@ class Federation:
         min_cohort = max((key.min_cohort for key in self._keys.values()), default=1)
         return sharers(len(self.sites), masked=self._masked, min_cohort=min_cohort)
 
-    def sum(self, query: Query) -> dict[str, Floats]:
+    def sum(self, query: Query, *, repeat: bool = True) -> dict[str, Floats]:
+        """When a site is lost it asks again or, without `repeat`, raises `SumLost`."""
         shapes, cut = query.shapes(self.job), CutQuery(query)
         total = self._journal.replay(cut.digest) if self._journal else None
         if total is None:
-            total = self._sum_despite_losses(query, shapes, cut)
+            total = self._sum_despite_losses(query, shapes, cut, repeat)
+            self._losses.clear()
             self._fixed = self._fixes_cohort
             if self._journal:
                 self._journal.record(self._data_tags, cut.digest, total)
@@ -196,8 +203,8 @@ class Federation:
     def _data_tags(self) -> dict[str, bytes]:
         return {site: self._opened[site].data_tag for site in self.sites}
 
-    def _sum_despite_losses(self, query: Query, shapes: Shapes, cut: CutQuery) -> Floats:
-        losses: Counter[str] = Counter()
+    def _sum_despite_losses(self, query: Query, shapes: Shapes, cut: CutQuery, repeat: bool) -> Floats:
+        losses = self._losses
         while True:
             widened = query.kind in self._widened
             packing = packing_of(query, shapes, len(self.sites), widened=widened)
@@ -212,6 +219,8 @@ class Federation:
             except SitesLost as lost:
                 losses.update(lost.names)
                 self._regroup(lost.names, {site for site in lost.names if losses[site] <= _RETURNS_PER_SUM})
+                if not repeat:
+                    raise SumLost(f"{listed(lost.names)} did not finish a sum.") from None
 
     def _regroup(self, missing: set[str], may_return: set[str]) -> None:
         """Wait for sites that the run needs. The others stay in it only if they are back already."""

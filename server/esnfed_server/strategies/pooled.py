@@ -1,5 +1,6 @@
 """The strategies that reach the optimum of all sites' rows together, from sums of Grams and gradients."""
 
+from esnfed_core.pooled_grams import TO_PRECONDITION
 from esnfed_core.solvers import logistic as logistic_solver
 from esnfed_core.solvers import robust, sparse
 from esnfed_core.solvers.solution import Solution
@@ -35,7 +36,7 @@ def quantile(given: Quantile, data: TrainingSet, earlier: Fit | None) -> Fit:
 
 def logistic(given: Logistic, data: TrainingSet, earlier: Fit | None) -> Fit:
     solution = logistic_solver.logistic(
-        data.problem(), data.n_parts(earlier), given.l2, given.rounds, _start(earlier)
+        data.problem(TO_PRECONDITION), data.n_parts(earlier), given.l2, given.rounds, _start(earlier)
     )
     return data.fitted(solution, is_calibrated=True)
 

@@ -45,7 +45,10 @@ def train_on_grid(
     grid: Grid, job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[[str], None]
 ) -> None:
     names = [site.name for site in sites]
-    identities = {identity.name: identity for identity in make_identities(names)}
+    identities = {
+        identity.name: identity
+        for identity in make_identities(names, allows_absences=bool(job.federation.leave_out))
+    }
     while len(node_ids := list(grid.get_node_ids())) < len(names):
         time.sleep(POLL_SECONDS)
     nodes = dict(zip(names, node_ids, strict=True))

@@ -24,7 +24,7 @@ _BINS_PER_DEVIATION = 16
 
 def error_ratio(noisy: NoisySums, survey: Survey, estimate: Estimate, member: Member) -> float | None:
     """At most about what share of the baseline's squared error is left. None if it may be all of it."""
-    sums, deviation = noisy.sum(RelativeGain(share=noisy.left, **_terms(estimate, member.weights)))
+    sums, deviation = noisy.sum(RelativeGain(share=noisy.last_share(), **_terms(estimate, member.weights)))
     plain, magnified = sums["gain"]
     if magnified < _CONVINCING * math.sqrt(deviation**2 + survey.n_units / 2) or plain < -deviation:
         return None
@@ -41,10 +41,12 @@ def calibrated(noisy: NoisySums, survey: Survey, estimate: Estimate, member: Mem
     means = moments[0] @ readout
     centred = readout - np.eye(len(readout), 1) * means
     spread = math.sqrt(max(np.vdot(centred, moments @ centred) / len(means), 1e-12))
-    is_plentiful = survey.n_units > 100 * noisy.deviation(noisy.left) * math.sqrt(len(means))
+    is_plentiful = survey.n_units > 100 * noisy.deviation(noisy.last_share()) * math.sqrt(len(means))
     steps = _SCORE_KNOTS if is_plentiful else _FEW_SCORE_KNOTS
 
-    query = NoisyScores(share=noisy.left, knots=means[:, None] + spread * steps, **_terms(estimate, weights))
+    query = NoisyScores(
+        share=noisy.last_share(), knots=means[:, None] + spread * steps, **_terms(estimate, weights)
+    )
     sums, deviation = noisy.sum(query)
     counts, deviation = sums["counts"] / query.weight, deviation / query.weight
     # Noise on an empty knot far out would have great leverage on the slope.

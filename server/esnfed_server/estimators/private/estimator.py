@@ -13,10 +13,15 @@ from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Scores
 from esnfed_core.statistics.noisy.base import check_bounded
-from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.strategy.readouts import FedAvg
 from esnfed_server.estimators.base import Estimator
-from esnfed_server.estimators.private.budget import CHECK_SHARE, GRAM_SHARE, TUNING_SHARE, NoisySums
+from esnfed_server.estimators.private.budget import (
+    CHECK_SHARE,
+    GRAM_SHARE,
+    TUNING_SHARE,
+    NoisySums,
+    NothingLeft,
+)
 from esnfed_server.estimators.private.checking import calibrated, error_ratio
 from esnfed_server.estimators.private.fitting import ROUNDS, descend, fit_gram
 from esnfed_server.estimators.private.penalties import full_gram, penalised_readout
@@ -85,7 +90,13 @@ class PrivateEstimator(Estimator):
         return replace(model, warm_up=self.washout, interval=interval)
 
     def score(self, model: Model) -> Scores | None:
-        metrics = held_out_scores(self._noisy, self._survey, model, self._error_ratio)
+        try:
+            metrics = held_out_scores(self._noisy, self._survey, model, self._error_ratio)
+        except NothingLeft:
+            self.notes.append(
+                "A site was lost while held-out units were scored, and no budget was left to ask again."
+            )
+            return None
         note = "Counts and scores carry privacy noise, which their intervals allow for."
         if metrics is None:
             note = "Too few units were held out for their scores to stand out from the noise."
@@ -138,8 +149,7 @@ class PrivateEstimator(Estimator):
 
 
 def _guarantee(noisy: NoisySums) -> Guarantee:
-    job, privacy, n_sites = noisy.job, noisy.job.privacy, len(noisy.federation.sites)
-    n_sharers = sharers(n_sites, masked=privacy.secure_aggregation)
+    job, privacy, n_sharers = noisy.job, noisy.job.privacy, noisy.federation.sharers
     unit = "one observation of a site's series"
     if job.data.entity is not None:
         unit = f"one entity's whole history at one site (one value of “{job.data.entity}”)"
