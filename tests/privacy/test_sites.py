@@ -28,6 +28,7 @@ from support.private import private_job, table_for
 
 QUICK = {"timeout": 0.05, "wait": 0.05, "min_sites": 3}
 JOB = private_job(entities=True, federation=QUICK)
+WIDE = {"require_entity": "id", "file": {"wide": True}}
 
 
 def consortium_of(folder, n_sites=3, job=JOB, **policy):
@@ -243,6 +244,16 @@ def test_a_policy_can_fix_the_unit(tmp_path):
         ({"require_time": "t"}, {"time": "t"}, {"time": "a"}),
         ({"require_time": "t"}, {"time": "t"}, {"time": "t", "entity": "a"}),
         ({"require_entity": "id", "file": {"wide": True}}, {"entity": "id", "wide": True}, {"entity": "a"}),
+        # One entity's column would order, or hold out, the rows of all.
+        (WIDE, {"entity": "id"}, {"entity": "id", "time": "acme"}),
+        (WIDE | {"require_time": "t"}, {"entity": "id", "time": "t"}, {"entity": "id", "time": "acme"}),
+        (WIDE, {"entity": "id"}, {"entity": "id", "held_out": "acme"}),
+        # The reader matches a renamed column whatever its case.
+        (
+            {"require_entity": "ID", "file": {"columns": {"id": "row", "n": "ID"}}},
+            {"entity": "n"},
+            {"entity": "ID"},
+        ),
     ],
 )
 def test_a_hub_cannot_spread_a_fixed_unit_over_many(policy, permitted, refused):
@@ -251,6 +262,12 @@ def test_a_hub_cannot_spread_a_fixed_unit_over_many(policy, permitted, refused):
 
     assert Policy(**policy).approval_needed(job_on(permitted)) is None
     assert "another unit of privacy" in Policy(**policy).approval_needed(job_on(refused)).because
+
+
+def test_a_name_in_another_case_reaches_no_column_that_the_policy_withholds():
+    policy = Policy(columns=("t", "a", "b", "y"), file={"columns": {"A": "salary"}})
+    with pytest.raises(Refusal, match="columns do not include 'a'"):
+        policy.check_job(private_job())
 
 
 def test_a_job_with_unsummed_queries_that_the_policy_lacks_is_refused_at_its_opening(tmp_path):

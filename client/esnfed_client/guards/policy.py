@@ -10,6 +10,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import SettingsFile
 from esnfed_core.statistics.base import Query
+from esnfed_core.tables.headers import Request
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
@@ -93,7 +94,8 @@ class Policy(SettingsFile):
         data = job.data
         if data.entity is None:
             return cls(require_time=data.time)
-        return cls(require_entity=data.entity, file=FileSettings(wide=data.wide))
+        time = data.time if data.wide else None
+        return cls(require_entity=data.entity, require_time=time, file=FileSettings(wide=data.wide))
 
     @classmethod
     def permitting(cls, job: Job, n_sites: int) -> Self:
@@ -127,12 +129,19 @@ class Policy(SettingsFile):
 
     def unit_of(self, job: Job) -> str | None:
         """The unit, if the job keeps to it. ε is only as good as its unit, which the hub must not choose."""
-        data = job.data
-        entity, time = (name and self.file.columns.get(name, name) for name in (data.entity, data.time))
-        # Read as wide, each column is a unit and each row lies in all of them.
-        made_wide = data.wide and self.file.wide is None
-        keeps = entity == self.require_entity and self.require_time in (None, time) and not made_wide
-        return self.unit if keeps else None
+        data, own = job.data, self.own_names(job)
+        entity, time = (None if name is None else own[name] for name in (data.entity, data.time))
+        if self.file.wide:
+            # Each column is a unit, so one that the hub made the time or the marks would steer all the rest.
+            keeps = time == self.require_time and data.held_out is None
+        else:
+            # Read as wide, each row would lie in every unit.
+            keeps = self.require_time in (None, time) and not (data.wide and self.file.wide is None)
+        return self.unit if keeps and entity == self.require_entity else None
+
+    def own_names(self, job: Job) -> dict[str, str]:
+        """For each of the job's columns, the name that the reader will look for in this site's file."""
+        return dict(zip(job.data.names, Request(job.data, self.file).own_names, strict=True))
 
     def approval_needed(self, job: Job) -> ApprovalNeeded | None:
         """None for a private job within the ceiling on ε, and for the site's own unit."""
@@ -172,6 +181,9 @@ class Policy(SettingsFile):
         entity, time = (own and in_job.get(own, own) for own in (self.require_entity, self.require_time))
         keys = [f'data.entity = "{entity}"' if entity else "no data.entity"]
         keys += [f'data.time = "{time}"'] if time else []
+        if self.file.wide:
+            keys += [] if time else ["no data.time (or the site's policy names it as require_time)"]
+            keys += ["no data.held_out"]
         return ", ".join([*keys, *(["no data.wide"] if self.file.wide is None else [])])
 
     def _is_within(self, job: Job, epsilon: float) -> bool:
@@ -192,8 +204,8 @@ class Policy(SettingsFile):
             )
         if self.columns is not None and job.data.wide and self.file.wide is None:
             raise Refusal("a wide job reads every column, and its policy's columns permit only some")
-        for name in job.data.names:
-            if self.columns is not None and self.file.columns.get(name, name) not in self.columns:
+        for name, own in self.own_names(job).items():
+            if self.columns is not None and own not in self.columns:
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")
         for kind in job.strategy.unsummed_queries():
             self._check_kind(kind, summed=False)
