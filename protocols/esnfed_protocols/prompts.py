@@ -149,11 +149,12 @@ class PromptScores(ModelQuery):
     kind: Literal["prompt-scores"] = "prompt-scores"
 
     def shapes(self, study: Study) -> Shapes:
-        comparisons = {"baselines": 1 + len(self.model.baselines), "warm_start": 2}
+        against_start = ClassMetric(study.task.n_targets).shapes(2)
+        comparisons = {"baselines": self.model.tally_shapes, "warm_start": against_start}
         return {
             f"{comparison}.{name}": shape
-            for comparison, n_contenders in comparisons.items()
-            for name, shape in ClassMetric(study.task.n_targets).shapes(n_contenders).items()
+            for comparison, shapes in comparisons.items()
+            for name, shape in shapes.items()
         }
 
 
