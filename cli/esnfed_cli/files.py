@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _COUNTS = {
     "skipped_rows": "Rows skipped as blank, notes, totals or duplicates",
-    "incomplete_rows": "Rows dropped before an entity's first complete inputs",
     "missing_targets": "Rows without a target",
     "unlabelled_entities": "Entities without a label on their last row, which are not trained on",
     "held_out_rows": "Rows held out",
@@ -116,9 +115,9 @@ def _print_summary(summary: dict[str, Any], job: "Job") -> None:
     for key, words in _COUNTS.items():
         if summary.get(key):
             typer.echo(f"{words}: {summary[key]:,}")
-    keys = ("count", "carried_forward", "mean", "min", "max")
+    keys = ("count", "missing", "mean", "min", "max")
     rows = ([name, *map(column.get, keys)] for name, column in summary["columns"].items())
-    print_table(["Column", "Values", "Carried forward", "Mean", "Lowest", "Highest"], rows)
+    print_table(["Column", "Values", "Missing", "Mean", "Lowest", "Highest"], rows)
     if "categories" in summary:
         rows = (
             [name, each["count"], sum(map(bool, each["levels"].values()))]

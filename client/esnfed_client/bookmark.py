@@ -24,7 +24,8 @@ from esnfed_core.tables import Panel
 from esnfed_core.tasks.examples import Memory, positions
 from esnfed_protocols.job import Job
 
-FORMAT_VERSION = 1
+# Version 1 has no "recent".
+FORMAT_VERSION = 2
 # Entities × nodes. Past this, the states would take more memory than the training does.
 MAX_STATES = 1 << 25
 _NEVER = np.iinfo(np.int64).min
@@ -34,7 +35,7 @@ _NEVER = np.iinfo(np.int64).min
 class Bookmark:
     features: str  # the digest of the reservoir and scaling that the states belong to
     ids: list[str]
-    read: Arrays  # a row for each id: "time", "signals", "states"; or "ending" when classifying
+    read: Arrays  # a row for each id: "time", "signals", "states", "recent"; or "ending" when classifying
     waiting: Arrays  # a row for each waiting row: "place" among the ids, "time", "inputs", "target"
 
     @classmethod
@@ -91,7 +92,11 @@ class Bookmark:
         places = self.places(panel)
         states = {self.features: self._of(places, "states", 0.0)} if "states" in self.read else {}
         return Memory(
-            (places >= 0).astype(np.int64), self._of(places, "signals", blank_memory(1)), states=states
+            (places >= 0).astype(np.int64),
+            self._of(places, "signals", blank_memory(1)),
+            None,
+            self._of(places, "recent", np.nan) if "recent" in self.read else None,
+            states=states,
         )
 
     def places(self, panel: Panel) -> Integers:
@@ -140,8 +145,14 @@ def _histories(dataset: Dataset, features: FeatureMap, earlier: Bookmark | None)
         if earlier
         else Memory(np.zeros(moved.sum(), np.int64), blank_memory(moved.sum()))
     )
-    states = Dataset(dataset.study, so_far, memory).advance(features, np.zeros((features.n_features, 1)))[1]
-    read = {"time": so_far.ticks()[so_far.offsets[1:] - 1], "signals": memory.signals, "states": states}
+    counted = Dataset(dataset.study, so_far, memory)
+    states = counted.advance(features, np.zeros((features.n_features, 1)))[1]
+    read = {
+        "time": so_far.ticks()[so_far.offsets[1:] - 1],
+        "signals": memory.signals,
+        "states": states,
+        "recent": counted.recent(features.scaling),
+    }
     rows = {"time": times, "inputs": panel.inputs, "target": panel.target}
     if earlier is None:
         names = ids.filter(moved).to_list()
@@ -152,7 +163,8 @@ def _histories(dataset: Dataset, features: FeatureMap, earlier: Bookmark | None)
         added = moved & (places < 0)
         names = earlier.ids + ids.filter(added).to_list()
         places[added] = np.arange(len(earlier.ids), len(names))
-        updates, read = read, _stacked(earlier.read, _where(read, added[moved]))
+        before = {"recent": features.scaling.blank_memory(len(earlier.ids))} | earlier.read
+        updates, read = read, _stacked(before, _where(read, added[moved]))
         for name, update in updates.items():
             read[name][places[moved]] = update
     newest = _where(rows | {"place": places[entity]}, ~is_read & (places[entity] >= 0))

@@ -1,6 +1,7 @@
 """Was it worth joining? The site's own answer, which stays with it."""
 
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,19 @@ from esnfed_core.scores.metric import Scores
 from esnfed_core.statistics.base import LocalSums
 from esnfed_core.training import TrainingSet
 
+logger = logging.getLogger(__name__)
 
-def write_own_report(folder: Path, files: Mapping[str, bytes], validated: Model, dataset: Dataset) -> None:
-    """`dataset` is the run's own, so `validated` never saw its held-out part."""
-    metrics = _alone_against(validated, dataset)
+
+def write_own_report(
+    folder: Path, files: Mapping[str, bytes], validated: Model, dataset: Dataset, notes: list[str]
+) -> None:
+    """`dataset` is the run's own, so `validated` never saw its held-out part. `notes` stay at the site."""
+    metrics, failure = _alone_against(validated, dataset)
+    if failure is not None:
+        notes = [f"The shared model fails badly here: {failure}. Check this site's data.", *notes]
+        logger.warning("%s", notes[0])
     record = json.loads(files[RECORD_FILE]) | {"metrics": metrics}
+    record["notes"] = [*notes, *record["notes"]]
     page = render_report(Model.from_bytes(files[MODEL_FILE]), record, audience="site")
     scores = json.dumps(metrics, indent=1)
     write_atomically(
@@ -26,11 +35,12 @@ def write_own_report(folder: Path, files: Mapping[str, bytes], validated: Model,
     )
 
 
-def _alone_against(federated: Model, dataset: Dataset) -> Scores | None:
+def _alone_against(federated: Model, dataset: Dataset) -> tuple[Scores | None, str | None]:
     """Alone is ridge on the federation's features, with this site's rows, penalty and calibration."""
     if not dataset.study.holds_out or federated.needs_link:
-        return None
+        return None, None
     own = TrainingSet(dataset.study, LocalSums(dataset), federated.members[0].features)
     fit = replace(own.ridge(own.n_folds), is_calibrated=not federated.task.gives_probabilities)
     comparison = replace(federated, baselines={ALONE: own.calibrated(fit)[0][0]})
-    return comparison.summarise(comparison.tally(dataset, dataset.held_out))
+    tallies = comparison.tally(dataset, dataset.held_out)
+    return comparison.summarise(tallies), comparison.failure(dataset, tallies)

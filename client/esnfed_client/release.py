@@ -185,6 +185,7 @@ class GuardedWorkspace:
             cache_bytes=policy.cache_megabytes << 20,
             site=self._identity.name,
             min_new_records=policy.min_new_records,
+            differing=policy.differing_in(self.job),
             customer=policy.customer if policy.unit_of(self.job) else None,
         )
 

@@ -1,17 +1,20 @@
 """One site's data for one run. It knows nothing of masks or messages."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from esnfed_client import prompts
 from esnfed_client.bookmark import Bookmark, keep_bookmark
+from esnfed_client.export_size import note_size, shortfall
 from esnfed_client.own_model import write_own_report
 from esnfed_core.arrays import Arrays
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.units import Blocks, Units
 from esnfed_core.errors import Refusal
 from esnfed_core.files import write_atomically
+from esnfed_core.models.cautions import other_units
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.results import RECORD_FILE, VALIDATED_FILE
 from esnfed_core.statistics.base import Answer, Query, Statistic
@@ -20,6 +23,8 @@ from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.readouts import FromGrams
+
+logger = logging.getLogger(__name__)
 
 
 class Workspace:
@@ -36,6 +41,7 @@ class Workspace:
         site: str | None = None,
         min_new_records: int = 0,
         customer: str | None = None,
+        differing: Collection[str] = (),
     ) -> None:
         self.job = job
         self.folder = folder
@@ -55,6 +61,10 @@ class Workspace:
             group=customer if lenient else None,
         )
         self.memory: Arrays = {}
+        self._differing = differing
+        self._shortfall = shortfall(folder, job, self.panel)
+        if self._shortfall:
+            logger.warning("%s", self._shortfall)
         self._by_customer = customer is not None
         self._units: dict[Blocks | None, Units] = {}
 
@@ -76,7 +86,7 @@ class Workspace:
         """The rows that an exact run learns from: all of `panel`, unless an earlier run has counted some."""
         job, mark = self.job, self.bookmark
         if mark is None:
-            return Dataset(job, self.panel, None, self.min_records, self.cache_bytes)
+            return Dataset(job, self.panel, None, self.min_records, self.cache_bytes, self._differing)
         panel, enough = (
             mark.unread(self.panel, job),
             max(self.min_new_records, job.n_parts * self.min_records),
@@ -114,10 +124,14 @@ class Workspace:
         job, folder = self.job, self.folder / "runs" / self.run_id
         model, validated = (Model.from_bytes(files[name]) for name in (MODEL_FILE, VALIDATED_FILE))
         write_atomically({folder / name: files[name] for name in (MODEL_FILE, RECORD_FILE)})
+        note_size(self.folder, job, self.panel)
+        notes = [self._shortfall] if self._shortfall else []
         if job.privacy.epsilon is not None:
+            # The hub could not compare this site's units with the others', so the site does.
+            notes += other_units(validated, self.panel)
             blocks = validated.about.get("blocks")
-            return write_own_report(folder, files, validated, self.units(blocks and Blocks(**blocks)))
-        write_own_report(folder, files, validated, self.dataset)
+            return write_own_report(folder, files, validated, self.units(blocks and Blocks(**blocks)), notes)
+        write_own_report(folder, files, validated, self.dataset, notes)
         if isinstance(job.strategy, FromGrams):
             keep_bookmark(folder, job, self.dataset, model.members[0].features, self.bookmark)
         return None

@@ -1,7 +1,7 @@
 """The one way from a panel to features, for training, scoring and reports alike."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -13,17 +13,19 @@ from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.data.study import Study
 from esnfed_core.errors import Refusal
 from esnfed_core.features.base import FeatureMap, Rows
-from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.preparation import sizes
+from esnfed_core.preparation.scaling import RawRows, Scaling
 from esnfed_core.reservoir import grams_of
 from esnfed_core.reservoir.layout import edges, ranges
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.examples import Examples, Memory
-from esnfed_core.tasks.splits import smallest_part
+from esnfed_core.tasks.splits import UNUSED, smallest_part
 
 T = TypeVar("T")
 
 # How many values of Z, or of prepared inputs, are held at once.
-_FEATURE_VALUES, _INPUT_VALUES = 1 << 21, 1 << 25
+_FEATURE_VALUES, _INPUT_VALUES = 1 << 21, 1 << 23
+_BLOCK_VALUES, _SAMPLE_ROWS = 1 << 20, 20_000
 
 
 class Piece(NamedTuple):
@@ -43,6 +45,7 @@ class Dataset:
     memory: Memory | None = None  # of rows before these
     min_rows: int = 1  # in each part
     cache_bytes: int = 0
+    differing: Collection[str] = ()  # columns that are known to differ in size from the other sites'
     _small: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -73,31 +76,76 @@ class Dataset:
     def training(self) -> Flags:
         return (self.parts >= 0) & ~self.held_out
 
+    def without_wild(self, parts: Integers, scaling: Scaling) -> Integers:
+        """An example with a wild target is in no part."""
+        if scaling.target_bounds is None:
+            return parts
+        return np.where(scaling.is_wild(self.examples.targets), UNUSED, parts)
+
+    def training_inputs(self) -> Iterator[Floats]:
+        """The raw rows behind the training examples, a block at a time."""
+        inputs, rows = self.examples.inputs, np.flatnonzero(self.examples.rows_of(self.training))
+        step = max(_BLOCK_VALUES // inputs.shape[1], 1 << 13)
+        return (inputs.take(rows[first : first + step], axis=0) for first in range(0, len(rows), step))
+
+    def size_shares(self) -> Floats:
+        """Of each of the study's amounts, from a sample of rows. One that is known to differ gives none."""
+        data, rows = self.study.data, slice(None, None, 1 + self.panel.n_rows // _SAMPLE_ROWS)
+        columns = {data.target: self.panel.target[rows]} | dict(
+            zip(data.columns, self.panel.inputs[rows].T, strict=True)
+        )
+        shares = [
+            sizes.size_shares(columns[name]) * (name not in self.differing) for name in self.study.amounts
+        ]
+        return np.reshape(shares, (-1, *sizes.SHAPE))
+
     def targets(self, scaling: Scaling, chosen: Integers | slice = slice(None)) -> Floats:
         """Y: what a readout should give for these examples."""
         return self.study.task.encode(self.examples.targets[chosen], scaling)
 
-    def prepared(self, scaling: Scaling, inputs: Floats) -> Floats:
-        return scaling.inputs(inputs)
+    def prepared(self, scaling: Scaling, rows: RawRows) -> Floats:
+        return scaling.inputs(rows)
+
+    def batches(self, entities: Integers, scaling: Scaling, n_features: int = 0) -> Iterator[Integers]:
+        """As many of them at a time as can be held with their prepared columns, and so many columns of Z."""
+        loads = np.diff(self.examples.offsets)[entities] * (scaling.width / _INPUT_VALUES)
+        loads += scaling.memory_width / _INPUT_VALUES
+        if n_features:
+            loads += np.diff(self.examples.example_offsets)[entities] * (n_features / _FEATURE_VALUES)
+        return (entities[some] for some in batches(loads))
+
+    def history(self, scaling: Scaling, entities: Integers) -> tuple[Integers, RawRows]:
+        """These entities' rows, and what preparation reads of them."""
+        examples, memory = self.examples, self.memory
+        lengths = examples.offsets[entities + 1] - examples.offsets[entities]
+        rows, periods = ranges(examples.offsets[entities], lengths), None
+        if examples.periods is not None:
+            periods = examples.periods[rows]
+        elif memory is not None and scaling.counts_periods:
+            periods = ranges(memory.seen[entities], lengths)
+        recent = None if memory is None or memory.recent is None else memory.recent[entities]
+        return rows, RawRows(examples.inputs.take(rows, axis=0), edges(lengths), periods, recent)
+
+    def recent(self, scaling: Scaling) -> Floats:
+        """What preparation must remember of each entity, to go on after these rows."""
+        recent = scaling.blank_memory(self.panel.n_entities)
+        for entities in self.batches(np.arange(len(recent)), scaling):
+            recent[entities] = scaling.histories(self.history(scaling, entities)[1])[2]
+        return recent
 
     def pieces(self, features: FeatureMap, entities: Integers | None = None) -> Iterator[Piece]:
         """These entities' histories, or all, as many at a time as the feature map can take."""
-        examples = self.examples
         entities = np.arange(self.panel.n_entities) if entities is None else entities
-        sizes = np.diff(examples.offsets)[entities] * (examples.inputs.shape[1] / _INPUT_VALUES)
-        if features.holds_z:
-            sizes += np.diff(examples.example_offsets)[entities] * (features.n_features / _FEATURE_VALUES)
-        for some in batches(sizes):
-            yield self.piece(features, entities[some])
+        for some in self.batches(entities, features.scaling, features.n_features * features.holds_z):
+            yield self.piece(features, some)
 
     def piece(self, features: FeatureMap, entities: Integers) -> Piece:
-        examples = self.examples
         states = self.memory.states.get(features.digest) if self.memory else None
-        lengths = examples.offsets[entities + 1] - examples.offsets[entities]
-        rows = ranges(examples.offsets[entities], lengths)
-        inputs = self.prepared(features.scaling, examples.inputs.take(rows, axis=0))
-        histories = Rows(inputs, edges(lengths), None if states is None else states[entities])
-        return Piece(entities, entities if examples.per_entity else rows, histories)
+        rows, raw = self.history(features.scaling, entities)
+        histories = Rows(
+            self.prepared(features.scaling, raw), raw.offsets, None if states is None else states[entities]
+        )
+        return Piece(entities, entities if self.examples.per_entity else rows, histories)
 
     def blocks(self, features: FeatureMap) -> Iterator[tuple[Integers, Floats]]:
         """(examples, their rows of Z), a few megabytes at a time. Kept for next time if they fit."""
@@ -113,6 +161,8 @@ class Dataset:
 
         def labelled(chosen: Integers) -> tuple[Floats, Integers, int]:
             return self.targets(features.scaling, chosen), parts[chosen], n_parts
+
+        parts = self.without_wild(parts, features.scaling)
 
         if self.examples.per_entity:
             each = (grams_of(block, *labelled(chosen)) for chosen, block in self.blocks(features))
@@ -165,9 +215,9 @@ class Dataset:
         return 8 * features.n_features * len(self.examples.targets) <= self.cache_bytes
 
 
-def batches(sizes: Floats) -> Iterator[slice]:
-    """Runs of items whose sizes add up to about 1."""
-    batch = np.cumsum(sizes).astype(np.int64)
+def batches(loads: Floats) -> Iterator[slice]:
+    """Runs of items whose loads add up to about 1."""
+    batch = np.cumsum(loads).astype(np.int64)
     if len(batch) and batch[0] == batch[-1]:
         return iter([slice(0, len(batch))])
     cuts = np.flatnonzero(np.diff(batch, prepend=-1, append=-1))

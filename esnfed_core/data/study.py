@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
+from esnfed_core.arrays import Integers
+from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.preparation.validity import require
 from esnfed_core.settings import SettingsFile
 from esnfed_core.tables.settings import DataSettings, Hints
 from esnfed_core.tasks import AnyTask
@@ -19,6 +23,31 @@ class Study(SettingsFile):
     @property
     def input_names(self) -> list[str]:
         return self.task.input_names(self.data)
+
+    @property
+    def n_numbers(self) -> int:
+        """The categories come after them."""
+        return len(self.input_names) - len(self.data.categories)
+
+    @property
+    def n_levels(self) -> Integers:
+        """Of each category, with "other"."""
+        return np.array([len(levels) + 1 for levels in self.data.categories.values()], np.int64)
+
+    @property
+    def amounts(self) -> list[str]:
+        """The columns that all sites must write in the same units. A series to forecast may be any size."""
+        data, task = self.data, self.task
+        inputs = [name for name in data.inputs if name != data.target]
+        return inputs if task.labels or task.reads_target else [*inputs, data.target]
+
+    def unscaled(self) -> Scaling:
+        n = self.n_numbers
+        return Scaling(np.zeros(n), np.ones(n), np.zeros(1), np.ones(1), n_levels=self.n_levels)
+
+    def check_fits(self, scaling: Scaling) -> None:
+        fits = scaling.n_numbers == self.n_numbers and np.array_equal(scaling.n_levels, self.n_levels)
+        require(fits, "it is for other columns")
 
     @property
     def holds_out(self) -> bool:

@@ -17,9 +17,9 @@ from esnfed_core.data.dataset import Dataset, batches
 from esnfed_core.data.study import Study
 from esnfed_core.errors import Refusal
 from esnfed_core.features.base import FeatureMap, Rows
-from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.preparation.histogram import LARGEST_VALUE
+from esnfed_core.preparation.scaling import RawRows, Scaling
 from esnfed_core.tables import Panel
-from esnfed_core.tables.ordering import carry_forward
 from esnfed_core.tasks.base import Ranges
 from esnfed_core.tasks.splits import UNUSED, cut, hash_ids
 from esnfed_core.wire import Wire
@@ -118,9 +118,9 @@ class Units(Dataset):
     def part(self, held_out: bool) -> Flags:
         return self.held_out if held_out else self.training
 
-    def prepared(self, scaling: Scaling, inputs: Floats) -> Floats:
+    def prepared(self, scaling: Scaling, rows: RawRows) -> Floats:
         with np.errstate(all="ignore"):
-            return _moderated(super().prepared(scaling, inputs))
+            return _moderated(super().prepared(scaling, rows))
 
     def targets(self, scaling: Scaling, chosen: Integers | slice = slice(None)) -> Floats:
         with np.errstate(all="ignore"):
@@ -198,13 +198,15 @@ def _latest_rows(panel: Panel) -> Panel:
 
 
 def _within_ranges(panel: Panel, study: Study, ranges: Ranges) -> Panel:
-    low, high = np.array([ranges[name] for name in study.data.columns]).reshape(-1, 2).T
+    anything = -LARGEST_VALUE, LARGEST_VALUE
+    low, high = np.array([ranges.get(name, anything) for name in study.data.columns]).reshape(-1, 2).T
     inputs = panel.inputs.clip(low, high)
-    carry_forward(inputs, panel.offsets, list(range(len(low))))
-    target = panel.target if study.task.labels else panel.target.clip(*ranges[study.data.target])
+    target = (
+        panel.target if study.task.labels else panel.target.clip(*ranges.get(study.data.target, anything))
+    )
     return replace(panel, inputs=inputs, target=target)
 
 
 def _resting_state(features: FeatureMap) -> Floats | None:
-    still = Rows(np.zeros((_STEPS_TO_REST, len(features.scaling.center))), np.array([0, _STEPS_TO_REST]))
+    still = Rows(np.zeros((_STEPS_TO_REST, features.scaling.width)), np.array([0, _STEPS_TO_REST]))
     return features.product(still, np.zeros((features.n_features, 1)), keep_states=True)[1]

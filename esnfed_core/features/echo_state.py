@@ -23,7 +23,7 @@ class EchoState(FeatureMap):
     prefix: ClassVar[str] = "reservoir"
 
     def __post_init__(self) -> None:
-        if self.reservoir.n_inputs != len(self.scaling.center):
+        if self.reservoir.n_inputs != self.scaling.width:
             raise Refusal("The reservoir does not have the job's number of inputs.")
 
     @classmethod

@@ -18,7 +18,7 @@ class Linear(FeatureMap):
         return {}
 
     def row_columns(self) -> list[Column]:
-        return [Column("constant"), *(Column("input", at) for at in range(len(self.scaling.center)))]
+        return [Column("constant"), *(Column(each.role, each.source) for each in self.scaling.columns)]
 
     def sweep(self, rows: Rows) -> Floats:
         inputs, offsets, _ = rows

@@ -20,7 +20,7 @@ def caution(model: Readouts, panel: Panel, seen: Integers | int = 0) -> None:
     """`seen` counts each history's earlier rows, when scoring goes on from a state."""
     lengths: Integers = panel.offsets[1:] - panel.offsets[:-1] + seen
     if panel.n_rows:
-        for note in (*_short_histories(model, lengths), *_other_units(model, panel)):
+        for note in (*_short_histories(model, lengths), *other_units(model, panel)):
             warnings.warn(note, EsnfedWarning, stacklevel=4)
 
 
@@ -35,18 +35,25 @@ def _short_histories(model: Readouts, lengths: Integers) -> Iterator[str]:
         yield f"Histories average {lengths.mean():.1f} rows, and {usual:.1f} in training. Give whole ones."
 
 
-def _other_units(model: Readouts, panel: Panel) -> Iterator[str]:
+def other_units(model: Readouts, panel: Panel) -> Iterator[str]:
     # A forecast sees its own target through signals, which follow it wherever it goes.
-    places = {name: at for at, name in enumerate(model.study.input_names)}
-    columns = [at for at, name in enumerate(model.data.inputs) if name in places]
-    names = [model.data.inputs[at] for at in columns]
-    center, scale = (
-        each[[places[name] for name in names]] for each in (model.scaling.center, model.scaling.scale)
-    )
-    sample = panel.inputs[:: max(1, panel.n_rows // 1000), columns]
-    for at in np.flatnonzero(2 * (np.abs(sample - center) > _FAR * scale).sum(axis=0) > len(sample)):
-        yield f"Most values of {names[at]!r} lie far outside the training data. Check their units."
-    if len(sample) >= _ROWS_TO_SHOW_SIZE:
-        size = np.hypot.reduce(sample) / np.sqrt(len(sample))
-        for at in np.flatnonzero((size > 0) & (_SHRUNK * size < np.hypot(center, scale))):
-            yield f"The values of {names[at]!r} are far smaller than in training. Check their units."
+    scaling, places = model.scaling, {name: at for at, name in enumerate(model.study.input_names)}
+    sample = panel.inputs[:: max(1, panel.n_rows // 1000)]
+    for name, column in zip(model.data.inputs, sample.T, strict=False):
+        if (at := places.get(name)) is None:
+            continue
+        values, center, scale = column[~np.isnan(column)], scaling.center[at], scaling.scale[at]
+        knee = 0 if scaling.knees is None else scaling.knees[at]
+        if knee and scaling.bounds is not None:
+            # Logarithms hide a change of units from the mean and the spread.
+            sizes, usual = np.abs(values[values != 0]), knee * np.cosh(center)
+            far = values.clip(*scaling.bounds[:, at]) != values
+            size = np.median(sizes) if len(sizes) else 0
+            far |= len(values) >= _ROWS_TO_SHOW_SIZE and size > _SHRUNK * usual * np.exp(scale / 2)
+        else:
+            far, usual = np.abs(values - center) > _FAR * scale, np.hypot(center, scale)
+            size = np.hypot.reduce(values) / np.sqrt(max(len(values), 1))
+        if 2 * far.sum() > len(values):
+            yield f"Most values of {name!r} lie far outside the training data. Check their units."
+        elif len(values) >= _ROWS_TO_SHOW_SIZE and 0 < _SHRUNK * size < usual:
+            yield f"The values of {name!r} are far smaller than in training. Check their units."

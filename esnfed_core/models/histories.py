@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from esnfed_core import stored
-from esnfed_core.arrays import Floats, Integers
+from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
 from esnfed_core.forecast.intervals import pending_width
@@ -19,7 +19,8 @@ from esnfed_core.models.readouts import Readouts
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.forecast import Forecast
 
-FORMAT_VERSION = 1
+# In version 1 `recent` holds the last value of each of the table's columns.
+FORMAT_VERSION = 2
 _NEVER = np.iinfo(np.int64).min
 # Six daily rows hold a weekend, and so show how far apart rows may be. Months and holidays need the slack.
 _ROWS_TO_SHOW_SPACING, _SLACK = 6, 1.5
@@ -33,7 +34,7 @@ class History:
     first_time: Integers
     last_time: Integers
     longest_step: Integers
-    last_inputs: Floats
+    recent: Floats
     signals: Floats
     pending: Floats
     states: list[Floats]  # per member
@@ -45,7 +46,7 @@ class History:
             np.full(n, _NEVER),
             np.full(n, _NEVER),
             np.zeros(n, np.int64),
-            np.full((n, len(model.data.columns)), np.nan),
+            model.scaling.blank_memory(n),
             blank_memory(n),
             np.zeros((n, pending_width(max(model.task.target_rows[1], 1)))),
             [np.zeros((n, member.features.n_states)) for member in model.members],
@@ -53,12 +54,12 @@ class History:
 
     @classmethod
     def from_list(cls, arrays: list[NDArray[Any]]) -> Self:
-        seen, first, last, step, inputs, signals, pending, *states = arrays
-        return cls(seen, first, last, step, inputs, signals, pending, states)
+        seen, first, last, step, recent, signals, pending, *states = arrays
+        return cls(seen, first, last, step, recent, signals, pending, states)
 
     def to_list(self) -> list[NDArray[Any]]:
         times = self.first_time, self.last_time, self.longest_step
-        return [self.seen, *times, self.last_inputs, self.signals, self.pending, *self.states]
+        return [self.seen, *times, self.recent, self.signals, self.pending, *self.states]
 
 
 class Histories:
@@ -73,17 +74,18 @@ class Histories:
         """The most rows that any entity has had."""
         return int(History.from_list(self._arrays).seen.max(initial=0))
 
+    def knows(self, panel: Panel) -> Flags:
+        places = self._find(panel)
+        return History.from_list(self._arrays).seen[places] > 0
+
     def resume(self, panel: Panel) -> tuple[Panel, History]:
-        """The rows not yet seen, with gaps filled from the past, and their entities' history."""
+        """The rows not yet seen, and their entities' history."""
         if not panel.n_rows:
             return panel.take(np.zeros(0, np.int64)), History.blank(self._model, 0)
         places = self._find(panel)
         known = History.from_list(self._arrays)
         entity = places[panel.entity_of_rows()]
-        if np.isnan(panel.inputs).any():
-            filled = np.where(np.isnan(panel.inputs), known.last_inputs[entity], panel.inputs)
-            panel = replace(panel, inputs=filled)
-        fresh = ~np.isnan(panel.inputs).any(axis=1)
+        fresh = np.ones(panel.n_rows, np.bool_)
         if self._model.data.time is not None:
             if self._time_type not in (None, str(panel.times.dtype)):
                 raise EsnfedError(f"Earlier times were of type {self._time_type}. Write these the same way.")
@@ -106,7 +108,6 @@ class Histories:
             np.where(is_new, ticks[first], history.first_time),
             ticks[last],
         )
-        history.last_inputs = panel.inputs[last]
         places = self._find(panel)
         for array, update in zip(self._arrays, history.to_list(), strict=True):
             array[places] = update
@@ -123,7 +124,13 @@ class Histories:
             raise EsnfedError(f"{path} belongs to another model. Score all rows into a new state file.")
         histories = cls(model)
         histories._places = {entity: place for place, entity in enumerate(header["entities"])}
-        histories._arrays = [arrays[str(at)].copy() for at in range(len(arrays))]
+        known = History.from_list([arrays[str(at)].copy() for at in range(len(arrays))])
+        recent = model.scaling.blank_memory(len(known.seen))
+        if known.recent.shape != recent.shape:
+            for name, last in zip(model.data.columns, known.recent.T, strict=True):
+                recent[:, np.equal(model.study.input_names, name)] = last[:, None]
+            known.recent = recent
+        histories._arrays = known.to_list()
         histories._time_type = header["time"]
         return histories
 

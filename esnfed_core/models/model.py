@@ -74,7 +74,8 @@ class Model(Readouts):
 
         try:
             study = Study.parse({table: header[table] for table in ("data", "task")}, origin)
-            scaling = Scaling.from_arrays(stored.within("scaling", arrays), len(study.input_names))
+            scaling = Scaling.from_arrays(stored.within("scaling", arrays))
+            study.check_fits(scaling)
             return cls(
                 study.data,
                 study.task,

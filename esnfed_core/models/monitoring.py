@@ -9,6 +9,7 @@ from esnfed_core.arrays import Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models.readouts import Link, Readouts
+from esnfed_core.models.scoring import complete_rows
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 
@@ -23,7 +24,8 @@ def evaluate(
     """Scores beside the model's baselines, and each input's drift, as JSON values."""
     model.check_link(link)
     data = model.study.data
-    dataset = Dataset(model.study, read_panel(source, data, classes=model.task.labels, file=file))
+    panel = read_panel(source, data, classes=model.task.labels, file=file)
+    dataset = Dataset(model.study, panel if model.scaling.bounds is not None else complete_rows(panel, False))
     usable = dataset.examples.usable
     if not usable.any():
         raise EsnfedError(
@@ -39,18 +41,21 @@ def evaluate(
 
 
 def _drift(model: Readouts, inputs: Floats) -> dict[str, Any]:
-    scaled = model.scaling.inputs(inputs)
-    shifts, ratios = scaled.mean(axis=0), scaled.std(axis=0)
+    """Of the numbers as the model reads them: clipped, and by their logarithms where tails are heavy."""
+    scaling = model.scaling
+    scaled = np.ma.masked_invalid(scaling.standardised(inputs[:, : scaling.n_numbers]))
+    shifts, ratios = np.ma.filled(scaled.mean(axis=0), 0), np.ma.filled(scaled.std(axis=0), 0)
+    before, now = (scaling.expanded(scaling.center + each * scaling.scale) for each in (0, shifts))
     drifted = (np.abs(shifts) > _MEAN_SHIFT) | (ratios > _SPREAD_FACTOR) | (ratios < 1 / _SPREAD_FACTOR)
     # A column that was constant in training and still is has no spread to compare.
     drifted &= (np.abs(shifts) > 1e-9) | (ratios > 1e-9)
     return {
         name: {
-            "training_mean": float(model.scaling.center[at]),
-            "mean": float(model.scaling.center[at] + shifts[at] * model.scaling.scale[at]),
+            "training_mean": float(before[at]),
+            "mean": float(now[at]),
             "shift": float(shifts[at]),
             "spread_ratio": float(ratios[at]),
             "drifted": bool(drifted[at]),
         }
-        for at, name in enumerate(model.study.input_names)
+        for at, name in enumerate(model.study.input_names[: scaling.n_numbers])
     }

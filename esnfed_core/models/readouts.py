@@ -14,6 +14,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.features import feature_map_from
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.scores.failure import failure
 from esnfed_core.scores.metric import Scores, Shapes, Tallies
 from esnfed_core.tables.settings import DataSettings
 from esnfed_core.tasks import Task
@@ -96,7 +97,16 @@ class Readouts:
         answers = [self.answers(dataset, chosen) if own is None else own]
         for each in self.baselines.values():
             answers.append(self.blend([each], [dataset.scores(each.features, each.weights, chosen)]))
+        if self.scaling.target_bounds is not None:
+            chosen = chosen & ~self.scaling.is_wild(dataset.examples.targets)
         return self.task.tally(self, dataset.examples, chosen, answers)
+
+    def failure(self, dataset: Dataset, tallies: Tallies) -> str | None:
+        """How it fails, if it does so badly, on the examples of one data set that were tallied."""
+        targets = dataset.examples.targets[dataset.examples.usable]
+        if not tallies["count"][0]:
+            return None
+        return failure(self.summarise(tallies), len(targets) * bool(targets.min() == targets.max()))
 
     @property
     def tally_shapes(self) -> Shapes:

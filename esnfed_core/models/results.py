@@ -40,6 +40,7 @@ class Findings(_Record):
     metrics: dict[str, Any] | None
     notes: list[str]
     privacy: Guarantee
+    preparation: dict[str, Any] | None = None  # counts of what was clipped, missing and left out
     warm_start: dict[str, Any] | None = None  # FedResPrompt's, like `costs`
     costs: dict[str, Any] | None = None
 

@@ -2,12 +2,14 @@
 
 import warnings
 from functools import cache
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from esnfed_core.arrays import Floats
+from esnfed_core.arrays import Flags, Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError, EsnfedWarning
 from esnfed_core.models.cautions import caution
@@ -16,6 +18,8 @@ from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tasks.examples import Memory
+
+_ENTITIES_TO_SHOW_A_LOSS = 20
 
 
 class Scorer:
@@ -36,17 +40,23 @@ class Scorer:
 
     def score(self, source: Source, *, file: FileSettings | None = None) -> pl.DataFrame:
         """Score the rows that are later than those already seen. There may be none."""
-        panel, history = self._histories.resume(_read(self.model, source, file))
+        panel = _read(self.model, source, file)
+        if self.model.scaling.bounds is None:
+            panel = complete_rows(panel, self._histories.knows(panel))
+        panel, history = self._histories.resume(panel)
         caution(self.model, panel, history.seen)
         members = self.model.members
         states = {member.features.digest: each for member, each in zip(members, history.states, strict=True)}
         dataset = Dataset(
-            self.model.study, panel, Memory(history.seen, history.signals, history.pending, states)
+            self.model.study,
+            panel,
+            Memory(history.seen, history.signals, history.pending, history.recent, states),
         )
         scores, ends = zip(
             *(dataset.advance(member.features, member.weights) for member in members), strict=True
         )
         frame = _frame(self.model, dataset, self.model.blend(members, scores))
+        history.recent = dataset.recent(self.model.scaling)
         history.seen, history.states = history.seen + np.diff(panel.offsets), list(ends)
         self._histories.remember(panel, history)
         return frame
@@ -59,7 +69,8 @@ def predict(model: Readouts, source: Source, file: FileSettings | None, link: Li
     whole = _read(model, source, file)
     if model.task.reads_target and np.isnan(whole.target).all():
         raise EsnfedError(f"A forecast starts from past values of {model.data.target!r}. Give some.")
-    panel = _complete_rows(whole, model)
+    panel = whole if model.scaling.bounds is not None else complete_rows(whole, False)
+    _say_what_is_lacking(model, whole, panel)
     caution(model, panel)
     model.check_link(link)
     dataset = Dataset(model.study, panel)
@@ -72,7 +83,9 @@ def predict(model: Readouts, source: Source, file: FileSettings | None, link: Li
 
 def _read(model: Readouts, source: Source, file: FileSettings | None) -> Panel:
     data = _columns_to_score(model.data, model.task.reads_target)
-    return read_panel(source, data, file=file, keep_unfilled=True)
+    # Where a scorecard learned from gaps, a row of them is scored too. In a signal it is a holiday.
+    keep_blank = model.scaling.cuts is not None
+    return read_panel(source, data, file=file, scoring=True, keep_blank=keep_blank)
 
 
 @cache
@@ -83,26 +96,55 @@ def _columns_to_score(data: DataSettings, reads_target: bool) -> DataSettings:
     )
 
 
-def _complete_rows(panel: Panel, model: Readouts) -> Panel:
-    gaps = np.isnan(panel.inputs)
-    if panel.n_rows and not gaps.any():
+def complete_rows(panel: Panel, known: Flags | bool) -> Panel:
+    """A model of format 1 never saw a gap that had no earlier value. `known` entities have had all inputs."""
+    gappy = np.flatnonzero(np.isnan(panel.inputs).any(axis=0)).tolist()
+    if not gappy:
         return panel
-    lacking = ", ".join(repr(name) for name, gap in zip(model.data.columns, gaps.T, strict=True) if gap.any())
-    complete = panel.take(np.flatnonzero(~gaps.any(axis=1)))
-    if not complete.n_rows:
-        raise EsnfedError(
-            f"Nothing can be scored: no history has a value of {lacking or 'anything'}. Check it."
-        )
-    note = f"Rows left out for having no value of {lacking} yet: {panel.n_rows - complete.n_rows:,}."
-    if lost := panel.n_entities - complete.n_entities:
-        note += f" Entities left with no prediction: {lost:,}."
-    warnings.warn(note, EsnfedWarning, stacklevel=4)
-    return complete
+    complete = np.all([panel.has_had(at) for at in gappy], axis=0)
+    return panel.take(
+        np.flatnonzero(complete | np.broadcast_to(known, panel.n_entities)[panel.entity_of_rows()])
+    )
+
+
+def _say_what_is_lacking(model: Readouts, whole: Panel, kept: Panel) -> None:
+    def named(lacks: Any) -> str:
+        return ", ".join(map(repr, compress(model.data.columns, lacks)))
+
+    gaps = np.isnan(whole.inputs)
+    if not kept.n_rows or (gaps.size and gaps.all()):
+        lacking = named(gaps.any(axis=0)) or "anything"
+        raise EsnfedError(f"Nothing can be scored: no history has a value of {lacking}. Check it.")
+    if kept.n_rows < whole.n_rows:
+        left_out = whole.n_rows - kept.n_rows
+        note = f"Rows left out for having no value of {named(gaps.any(axis=0))} yet: {left_out:,}."
+        if lost := whole.n_entities - kept.n_entities:
+            note += f" Entities left with no prediction: {lost:,}."
+        warnings.warn(note, EsnfedWarning, stacklevel=4)
+    elif gaps.any():
+        # Where training had gaps too, they are information, unless a whole column is lost.
+        expected = {model.data.target, *np.take(model.study.input_names, model.scaling.flagged)}
+        is_lost = np.all(gaps, axis=0) & (whole.n_entities >= _ENTITIES_TO_SHOW_A_LOSS)
+        unusual = np.any(gaps, axis=0) & (is_lost | ~np.isin(model.data.columns, list(expected)))
+        if any(unusual := [odd and not whole.has_had(at).all() for at, odd in enumerate(unusual)]):
+            note = f"Some histories begin with no value of {named(unusual)}, or have none. Check the export."
+            warnings.warn(note, EsnfedWarning, stacklevel=4)
+
+
+def _outside(model: Readouts, dataset: Dataset) -> pl.Series:
+    """For each example, how many of its inputs were held to the training range."""
+    examples = dataset.examples
+    outside = model.scaling.outside(examples.inputs)
+    if examples.per_entity and len(outside):
+        outside = np.logical_or.reduceat(outside, examples.offsets[:-1])
+    return pl.Series(outside.sum(axis=1))
 
 
 def _frame(model: Readouts, dataset: Dataset, answers: Floats) -> pl.DataFrame:
     panel, data = dataset.panel, model.data
     columns = model.task.outputs(model, dataset.examples, answers, dataset.memory)
+    if model.scaling.bounds is not None:
+        columns["outside_range"] = _outside(model, dataset)
     keys = {data.entity: panel.entities}
     if not model.task.per_entity:
         entities = None if panel.entities is None else panel.entities.gather(panel.entity_of_rows())

@@ -16,7 +16,7 @@ def rows_to_settle(members: Sequence[Member], washout: int) -> int:
     """At most `washout`, because training has seen every later row."""
     rows, steps = 0, min(washout, _LONGEST)
     for member in members if steps else ():
-        noise = np.random.default_rng(0).uniform(-1.7, 1.7, (steps, len(member.features.scaling.center)))
+        noise = np.random.default_rng(0).uniform(-1.7, 1.7, (steps, member.features.scaling.width))
         offsets = np.array([0, steps])
         from_rest, running = member.features.product(Rows(noise, offsets), member.weights, keep_states=True)
         gap = np.abs(member.features.product(Rows(noise, offsets, running), member.weights)[0] - from_rest)

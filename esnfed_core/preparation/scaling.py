@@ -1,58 +1,235 @@
-"""Standardising with numbers that every site shares."""
+"""From raw inputs to the prepared columns U, with numbers that every site shares.
 
-from dataclasses import dataclass
-from typing import Self
+    U = [levels | categories | missing flags | changes | flags for no earlier row]
+
+level = (asinh(x / knee) − center) / scale, with x clipped to its bounds, and no asinh where the knee is 0.
+A gap takes the entity's latest value until that goes stale, and is 0 after that. A category is one-hot.
+"""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from esnfed_core.arrays import Arrays, Floats
-from esnfed_core.errors import EsnfedError
+from esnfed_core import stored
+from esnfed_core.arrays import Arrays, Flags, Floats, Integers
+from esnfed_core.preparation.changes import Changes
+from esnfed_core.preparation.histogram import LARGEST_VALUE
+from esnfed_core.preparation.validity import require, whole_numbers
+from esnfed_core.reservoir.layout import ranges
+from esnfed_core.tables.settings import MAX_LEVELS
+
+_SMALLEST_KNEE = 1e-200  # so that no value over a knee overflows
+# A target that lies this many times its bounds' width beyond them is a fault or a code, not an outcome.
+_WILD = 30
+
+
+class Prepared(NamedTuple):
+    """What a column of U is."""
+
+    role: str  # "input", "category", "missing", "change" or "no earlier row"
+    source: int | None  # the input that it comes from, if only one
+    detail: int = 0  # a category's level, or a lag
+
+
+class RawRows(NamedTuple):
+    """Whole histories as they were read, one after another."""
+
+    inputs: Floats
+    offsets: Integers
+    periods: Integers | None = None  # each row's on a calendar. Without one, rows are counted
+    memory: Floats | None = None  # of each entity's earlier rows
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """u = (x − center) / scale for each input column, and likewise for the target.
-
-    A private model also clips its inputs, and may squash them. Its u is then the broken line through each
-    input's `knots` and `levels`, which is flat beyond the outer knots.
-    """
-
-    center: Floats
+    center: Floats  # of each input that is a number. Categories come after those
     scale: Floats
     target_center: Floats
     target_scale: Floats
+    # In a private model of format 1, a level is the broken line through these, flat beyond its ends.
     knots: Floats | None = None
     levels: Floats | None = None
+    bounds: Floats | None = None  # the lows and the highs. Models of format 1 have none, and nothing below
+    knees: Floats | None = None
+    cuts: Floats | None = None  # for a scorecard alone: the quantiles at which each number's curve bends
+    target_bounds: Floats | None = None
+    patience: Floats | None = None  # the periods after which a value is stale, if ever
+    n_levels: Integers = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # of each category, with "other"
+    flagged: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # inputs with a missing flag
+    changes: Changes | None = None
 
-    def inputs(self, raw: Floats) -> Floats:
-        if self.knots is None or self.levels is None:
-            scaled = np.subtract(raw, self.center, order="C")
-            scaled /= self.scale
-        else:
-            scaled = np.column_stack(list(map(np.interp, raw.T, self.knots, self.levels)))
-        # A forecast's first rows have no history to measure, so they read as typical.
-        scaled[np.isnan(scaled)] = 0
-        return scaled
+    @property
+    def n_numbers(self) -> int:
+        return len(self.center)
+
+    @property
+    def n_inputs(self) -> int:
+        return self.n_numbers + len(self.n_levels)
+
+    @cached_property
+    def columns(self) -> list[Prepared]:
+        columns = [Prepared("input", at) for at in range(self.n_numbers)]
+        for at, count in enumerate(self.n_levels.tolist(), self.n_numbers):
+            columns += [Prepared("category", at, level) for level in range(count)]
+        columns += [Prepared("missing", at) for at in self.flagged.tolist()]
+        if changes := self.changes:
+            pairs = zip(changes.inputs.tolist(), changes.lags.tolist(), strict=True)
+            columns += [Prepared("change", at, lag) for at, lag in pairs]
+            columns += [Prepared("no earlier row", None, lag) for lag in changes.distinct_lags.tolist()]
+        return columns
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def counts_periods(self) -> bool:
+        return self.changes is not None or self.patience is not None
+
+    @property
+    def memory_width(self) -> int:
+        """An entity's latest values, their periods if they go stale, and the rows that changes need."""
+        width = self.n_numbers * (1 + (self.patience is not None))
+        return width + (self.changes.memory_width(self.n_numbers) if self.changes else 0)
+
+    def blank_memory(self, n_entities: int) -> Floats:
+        return np.full((n_entities, self.memory_width), np.nan)
+
+    def inputs(self, rows: RawRows) -> Floats:
+        """U."""
+        raw = rows.inputs
+        if self.width == self.n_numbers and not np.isnan(raw).any():
+            return self.standardised(raw)
+        numbers, differences, _ = self.histories(rows)
+        parts = [self.standardised(numbers)]
+        parts[0][np.isnan(numbers)] = 0
+        for at, count in enumerate(self.n_levels.tolist(), self.n_numbers):
+            parts.append(raw[:, at, None] == np.arange(count))
+        if len(self.flagged):
+            parts.append(np.isnan(raw[:, self.flagged]))
+        if self.changes is not None and differences is not None:
+            parts.append(self.changes.ranked(differences))
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+    def histories(self, rows: RawRows) -> tuple[Floats, Floats | None, Floats]:
+        """The numbers with their gaps filled, their changes before they are ranked, and the new memory."""
+        from esnfed_core.preparation import kernels
+
+        (raw, offsets, periods, memory), n = rows, self.n_numbers
+        require(
+            raw.shape[1] == self.n_inputs and (memory is None or memory.shape[1] == self.memory_width),
+            "it is for other columns",
+        )
+        numbers, lengths = np.array(raw[:, :n], order="C"), np.diff(offsets)
+        periods = ranges(np.zeros_like(lengths), lengths) if periods is None else periods
+        memory = self.blank_memory(len(lengths)) if memory is None else memory.copy()
+        carried = n * (1 + (self.patience is not None))
+        latest, when = memory[:, :n].copy(), memory[:, carried - n : carried].copy()
+        kernels.carry(
+            numbers, offsets, periods, np.inf if self.patience is None else self.patience[0], latest, when
+        )
+        memory[:, carried - n : carried], memory[:, :n] = when, latest
+        if self.changes is None:
+            return numbers, None, memory
+        values = self.compressed(numbers, clip=self.changes.clipped)
+        return numbers, self.changes.differences(values, offsets, periods, memory[:, carried:]), memory
+
+    def compressed(self, numbers: Floats, *, clip: bool = True) -> Floats:
+        low, high = self.bounds if clip and self.bounds is not None else (-LARGEST_VALUE, LARGEST_VALUE)
+        values: Floats = np.clip(numbers, low, high, out=np.empty(numbers.shape))
+        if self.knees is not None and self.knees.any():
+            heavy = self.knees > 0
+            bent = np.arcsinh(values / np.where(heavy, self.knees, 1))
+            values = bent if heavy.all() else np.where(heavy, bent, values)
+        return values
+
+    def expanded(self, values: Floats) -> Floats:
+        """The reverse of compressing."""
+        knees = np.zeros(self.n_numbers) if self.knees is None else self.knees
+        return np.where(knees > 0, knees * np.sinh(values * (knees > 0)), values)
+
+    def standardised(self, numbers: Floats) -> Floats:
+        if self.knots is not None and self.levels is not None:
+            levels = list(map(np.interp, numbers.T, self.knots, self.levels))
+            return np.ascontiguousarray(np.reshape(levels, numbers.shape[::-1]).T)
+        values = self.compressed(numbers)
+        values -= self.center
+        values /= self.scale
+        return values
+
+    def outside(self, raw: Floats) -> Flags:
+        """Which numbers lie outside the training range."""
+        low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds
+        numbers = raw[:, : self.n_numbers]
+        return (numbers < low) | (numbers > high)
+
+    def is_wild(self, targets: Floats) -> Flags:
+        low, high = (-np.inf, np.inf) if self.target_bounds is None else self.target_bounds
+        # A target that never moved in training has no width to go by.
+        low, high = (low, high) if high > low else (-np.inf, np.inf)
+        return (targets < low - _WILD * (high - low)) | (targets > high + _WILD * (high - low))
+
+    def bounded(self, targets: Floats) -> Floats:
+        return targets if self.target_bounds is None else targets.clip(*self.target_bounds)
 
     def targets(self, raw: Floats) -> Floats:
-        return (raw - self.target_center) / self.target_scale
+        return (self.bounded(raw) - self.target_center) / self.target_scale
 
     def unscaled(self, scores: Floats) -> Floats:
         return scores * self.target_scale + self.target_center
 
     def to_arrays(self) -> Arrays:
-        return {name: array for name, array in vars(self).items() if array is not None}
+        arrays: Arrays = stored.nested("changes", self.changes.to_arrays()) if self.changes else {}
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if isinstance(value, np.ndarray) and (value.size or value.dtype == np.float64):
+                arrays[each.name] = value.astype(np.float64, copy=False)
+        return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, n_inputs: int) -> Self:
-        widths = {"center": n_inputs, "scale": n_inputs, "target_center": 1, "target_scale": 1}
-        shapes: dict[str, tuple[int, ...]] = {name: (width,) for name, width in widths.items()}
-        if "knots" in arrays:
-            shapes["knots"] = shapes["levels"] = (n_inputs, max(arrays["knots"].size // n_inputs, 2))
-        if {name: array.shape for name, array in arrays.items()} != shapes:
-            raise EsnfedError(f"The scaling does not fit {n_inputs} inputs and one target.")
-        if (arrays["scale"] <= 0).any() or (arrays["target_scale"] <= 0).any():
-            raise EsnfedError("The scaling divides by a number that is not positive.")
-        if "knots" in arrays and (np.diff(arrays["knots"]) < 0).any():
-            raise EsnfedError("The scaling's knots do not rise.")
-        return cls(**arrays)
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """The arrays may come from anyone."""
+        own = {name: array for name, array in arrays.items() if not name.startswith("changes.")}
+        require(own.keys() >= {"center", "scale", "target_center", "target_scale"}, "it lacks a part")
+        require(all(np.isfinite(array).all() for array in arrays.values()), "it is not finite")
+        n = own["center"].size
+
+        def shaped(name: str, least: int) -> tuple[int, int]:
+            return n, max(own[name].shape[-1] if name in own and own[name].ndim else 0, least)
+
+        shapes: dict[str, tuple[int, ...]] = {
+            **dict.fromkeys(("center", "scale", "knees"), (n,)),
+            "bounds": (2, n),
+            "cuts": shaped("cuts", 0),
+            "target_bounds": (2,),
+            **dict.fromkeys(("knots", "levels"), shaped("knots", 2)),
+            **dict.fromkeys(("target_center", "target_scale", "patience"), (1,)),
+            **{name: (own[name].size,) for name in ("n_levels", "flagged") if name in own},
+        }
+        require(
+            all(array.shape == shapes.get(name) for name, array in own.items()), "a part has the wrong shape"
+        )
+        require(("knots" in own) == ("levels" in own), "it lacks a part")
+        require(
+            (own["scale"] > 0).all() and own["target_scale"] > 0,
+            "it divides by a number that is not positive",
+        )
+        for name, axis in (("knots", 1), ("cuts", 1), ("bounds", 0), ("target_bounds", 0)):
+            require(name not in own or (np.diff(own[name], axis=axis) >= 0).all(), f"its {name} do not rise")
+        knees = own.get("knees", np.zeros(0))
+        require(((knees == 0) | (knees >= _SMALLEST_KNEE)).all(), "a knee is too small")
+        n_levels = whole_numbers(own.pop("n_levels", np.zeros(0)), 2, MAX_LEVELS + 1)
+        require(n_levels.sum() <= 2 * MAX_LEVELS, "it has too many levels")
+        flagged = whole_numbers(own.pop("flagged", np.zeros(0)), 0, n + len(n_levels) - 1)
+        require((np.diff(flagged) > 0).all(), "its flags do not rise")
+        changes = stored.within("changes", arrays)
+        return cls(
+            **{name: array.astype(np.float64, copy=False) for name, array in own.items()},
+            n_levels=n_levels,
+            flagged=flagged,
+            changes=Changes.from_arrays(changes, n) if changes else None,
+        )

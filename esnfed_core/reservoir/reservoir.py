@@ -139,7 +139,21 @@ class Reservoir:
         )
         return result
 
-    def pooled(self, inputs: ArrayLike, offsets: ArrayLike | None, pool: str, washout: int = 0) -> Floats:
+    def end_states(self, inputs: ArrayLike, offsets: ArrayLike | None) -> Floats:
+        """Where each entity's rows lead from rest."""
+        sweep = self._sweep(inputs, offsets, None)
+        ends = np.empty((sweep.n_entities, self.size))
+        sweep.over(sweep.fill, ends)
+        return ends
+
+    def pooled(
+        self,
+        inputs: ArrayLike,
+        offsets: ArrayLike | None,
+        pool: str,
+        washout: int = 0,
+        states: ArrayLike | None = None,
+    ) -> Floats:
         """A row per entity: its "last" z, its "mean" z after the washout, or "both", with one bias."""
         checks.one_of("pool", pool, POOLS)
         series, bounds = self._panel(inputs, offsets)
@@ -149,12 +163,12 @@ class Reservoir:
                 f"Sequence {lengths.argmin()} has {lengths.min()} steps, so none is left after "
                 f"washout={washout}. Drop it or lower the washout."
             )
-        states = None
+        starts = None if states is None else checks.shaped("states", states, (len(lengths), self.size))
         if washout:
-            states = np.empty((len(lengths), self.size))
-            sweep = self._spans(series, firsts, np.full_like(lengths, washout), None)
-            sweep.over(sweep.fill, states)
-        sweep = self._spans(series, firsts + washout, lengths - washout, states)
+            sweep = self._spans(series, firsts, np.full_like(lengths, washout), starts)
+            starts = np.empty((len(lengths), self.size))
+            sweep.over(sweep.fill, starts)
+        sweep = self._spans(series, firsts + washout, lengths - washout, starts)
         out = np.empty((len(lengths), 2 * self.n_features - 1 if pool == "both" else self.n_features))
         if pool == "mean":
             _passes().means(sweep, out, None)

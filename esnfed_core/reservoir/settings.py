@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
 from esnfed_core.reservoir.reservoir import Reservoir
 from esnfed_core.reservoir.weights import ACTIVATIONS, MAX_LAYERS, MAX_WEIGHTS, Layer
@@ -108,11 +109,15 @@ class ReservoirSettings(Settings):
             raise EsnfedError("These settings list several values. Take one of their candidates() first.")
         return {name: values[0] for name, values in only if values is not None}
 
-    def build(self, n_inputs: int) -> Reservoir:
-        """The same settings always give the same weights."""
+    def build(self, n_inputs: int, attention: Floats | None = None) -> Reservoir:
+        """The same settings always give the same weights.
+
+        With `attention`, each node hears 1 to `inputs_per_node` inputs, drawn with chances in that
+        proportion, and its weights have the length `input_scaling`.
+        """
         if self.file is None:
             chosen = self.chosen()
-            layers = [_layer(chosen, depth, n_inputs) for depth in range(chosen["layers"])]
+            layers = [_layer(chosen, depth, n_inputs, attention) for depth in range(chosen["layers"])]
             return Reservoir.from_layers(layers)
         reservoir = Reservoir.load(Path(self.file))
         if reservoir.n_inputs != n_inputs:
@@ -131,7 +136,7 @@ def _check_count(choices: Mapping[str, tuple[Any, ...]]) -> None:
         )
 
 
-def _layer(chosen: Mapping[str, Any], depth: int, n_inputs: int) -> Layer:
+def _layer(chosen: Mapping[str, Any], depth: int, n_inputs: int, attention: Floats | None) -> Layer:
     from scipy import sparse
 
     size = chosen["size"]
@@ -139,7 +144,12 @@ def _layer(chosen: Mapping[str, Any], depth: int, n_inputs: int) -> Layer:
     rng = np.random.default_rng([chosen["seed"], depth, 1])
     bias = rng.uniform(-1, 1, size) * chosen["bias_scaling"]
     leaks = chosen["leaking_rate"] / chosen["leaking_spread"] ** rng.random(size)
-    if depth == 0:
+    if depth == 0 and attention is not None:
+        feed = (
+            _sparse_feed(rng, size, attention, chosen.get("inputs_per_node", n_inputs))
+            * chosen["input_scaling"]
+        )
+    elif depth == 0:
         feed = rng.uniform(-1, 1, (size, n_inputs)) * chosen["input_scaling"]
         turns = (np.arange(n_inputs) - np.arange(size)[:, None]) % max(n_inputs, 1)
         feed *= turns < chosen.get("inputs_per_node", n_inputs)
@@ -151,6 +161,17 @@ def _layer(chosen: Mapping[str, Any], depth: int, n_inputs: int) -> Layer:
         feed = sparse.csr_array((values, places), shape=(size, size))
     activations = np.resize(chosen["activation"].split("+"), size)
     return Layer(links * chosen["spectral_radius"], feed, bias, leaks, activations)
+
+
+def _sparse_feed(rng: "np.random.Generator", size: int, attention: Floats, most: int) -> Floats:
+    """Each input draws for itself, so that one column more or less leaves most nodes as they were."""
+    counts = 1 + np.arange(size) % most
+    draws = [(each.exponential(size=size), each.normal(size=size)) for each in rng.spawn(len(attention))]
+    waits, weights = np.transpose(draws, (1, 2, 0))
+    ranks = np.argsort(np.argsort(waits / np.maximum(attention, 1e-300)))
+    weights *= (ranks < counts[:, None]) & (attention > 0)
+    feed: Floats = weights / np.linalg.norm(weights, axis=1, keepdims=True)
+    return feed
 
 
 @lru_cache(maxsize=MAX_LAYERS)

@@ -4,16 +4,29 @@ from esnfed_core.statistics.calibration import Calibration
 from esnfed_core.statistics.evaluation import Evaluation
 from esnfed_core.statistics.gradients import Gradients
 from esnfed_core.statistics.grams import Grams
+from esnfed_core.statistics.histograms import ChangeHistograms, Histograms
 from esnfed_core.statistics.moments import Moments
 from esnfed_core.statistics.noisy.errors import NoisyErrors, RelativeGain
 from esnfed_core.statistics.noisy.gradient import NoisyGradient
 from esnfed_core.statistics.noisy.gram import NoisyGram
+from esnfed_core.statistics.noisy.magnitudes import Magnitudes
 from esnfed_core.statistics.noisy.marginals import Marginals
 from esnfed_core.statistics.noisy.scores import NoisyScores
 from esnfed_core.statistics.noisy.spacing import Spacing
 from esnfed_core.statistics.own_ridge import GramProduct, LocalEpochs, OwnMember
 
 ExactStatistics = (
-    Moments | Grams | Calibration | Evaluation | Gradients | GramProduct | LocalEpochs | OwnMember
+    Histograms
+    | ChangeHistograms
+    | Moments
+    | Grams
+    | Calibration
+    | Evaluation
+    | Gradients
+    | GramProduct
+    | LocalEpochs
+    | OwnMember
 )
-NoisyStatistics = Spacing | Marginals | NoisyGram | NoisyGradient | NoisyScores | RelativeGain | NoisyErrors
+NoisyStatistics = (
+    Spacing | Magnitudes | Marginals | NoisyGram | NoisyGradient | NoisyScores | RelativeGain | NoisyErrors
+)

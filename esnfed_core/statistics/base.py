@@ -30,6 +30,8 @@ class Query(Wire):
     kind: str
 
     summed: ClassVar[bool] = True
+    # Another kind, whose mention in a site's policy permits this one too.
+    permitted_as: ClassVar[str | None] = None
 
     @abstractmethod
     def shapes(self, study: Study) -> Shapes:
@@ -85,12 +87,24 @@ class Features(Wire):
 
     @cached_property
     def map(self) -> FeatureMap:
-        scaling = Scaling.from_arrays(self.scaling_arrays, np.size(self.scaling_arrays.get("center", 0)))
+        scaling = Scaling.from_arrays(self.scaling_arrays)
         return feature_map_from(scaling, self.pool, self.arrays)
 
     def width(self, study: Study) -> int:
-        require(self.pool == study.task.pooling and len(self.map.scaling.center) == len(study.input_names))
+        require(self.pool == study.task.pooling)
+        study.check_fits(self.map.scaling)
         return self.map.n_features
+
+
+class ScaledStatistic(Statistic):
+    scaling_arrays: dict[str, WireFloats] | None = None  # without them, numbers stay as they are
+
+    def scaling_for(self, study: Study) -> Scaling:
+        if self.scaling_arrays is None:
+            return study.unscaled()
+        scaling = Scaling.from_arrays(self.scaling_arrays)
+        study.check_fits(scaling)
+        return scaling
 
 
 class FeatureStatistic(Statistic):

@@ -21,7 +21,7 @@ class FoldReadouts(Wire):
 
     def histogram(self, dataset: Dataset) -> Floats:
         study, features, n_scored = dataset.study, self.features.map, len(self.weights)
-        fold = dataset.parts - (study.validation.folds - n_scored)
+        fold = dataset.without_wild(dataset.parts, features.scaling) - (study.validation.folds - n_scored)
         scored = (fold >= 0) & (fold < n_scored)
         scores = dataset.scores(features, np.hstack(list(self.weights)), scored).reshape(
             len(fold), n_scored, -1

@@ -1,6 +1,11 @@
-"""Error totals and histograms of a model and its baselines on the held-out part."""
+"""Error totals and histograms of a model and its baselines on the held-out part.
+
+"failing" counts the sites at which it fails badly.
+"""
 
 from typing import Literal
+
+import numpy as np
 
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.study import Study
@@ -16,10 +21,11 @@ class Evaluation(ModelQuery, Statistic):
     def shapes(self, study: Study) -> Shapes:
         if self.model.task != study.task or self.model.needs_link or not study.holds_out:
             raise Refusal("The model to evaluate does not fit the job.")
-        return self.model.tally_shapes
+        return self.model.tally_shapes | {"failing": (1,)}
 
     def precision(self, name: str) -> Precision:
         return COUNTS if name == "ranks" else ANY_UNITS
 
     def total(self, dataset: Dataset) -> Answer:
-        return self.model.tally(dataset, dataset.held_out)
+        tallies = self.model.tally(dataset, dataset.held_out)
+        return tallies | {"failing": np.array([float(self.model.failure(dataset, tallies) is not None)])}

@@ -70,6 +70,7 @@ class Gradients(RoundedStatistic):
     def total(self, dataset: Dataset) -> Answer:
         features = self.features.map
         parts = np.where(dataset.parts < self.parts.shape[1], dataset.parts, -1)
+        parts = dataset.without_wild(parts, features.scaling)
         blocks = (
             (block, dataset.targets(features.scaling, examples), parts[examples])
             for examples, block in dataset.blocks(features)

@@ -1,43 +1,77 @@
-"""Count, sum and sum of squares about `center` of each input and the target, over training rows."""
+"""Count, sum and sum of squares about `center` of each number and the target, and what was left out."""
 
+import json
 from typing import Literal
 
 import numpy as np
 
+from esnfed_core.arrays import Flags, Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.study import Study
-from esnfed_core.precision import ANY_UNITS, Precision
+from esnfed_core.errors import Refusal
+from esnfed_core.precision import ANY_UNITS, COUNTS, Precision
+from esnfed_core.preparation import sizes
 from esnfed_core.scores.metric import Shapes
-from esnfed_core.statistics.base import Answer, Statistic, require
+from esnfed_core.statistics.base import Answer, ScaledStatistic, require
 from esnfed_core.wire import WireFloats
 
+LEFT_OUT = ("skipped_rows", "without_target", "wild_targets")
 
-class Moments(Statistic):
+
+class Moments(ScaledStatistic):
+    """Over training rows, clipped and compressed if there is a scaling.
+
+    A site refuses if a column's sizes are far from the pooled `sizes`."""
+
     kind: Literal["moments"] = "moments"
     center: WireFloats
+    sizes: WireFloats | None = None
 
     def shapes(self, study: Study) -> Shapes:
-        columns = (len(study.input_names) + 1,)
+        require(self.sizes is None or self.sizes.shape == (len(study.amounts), *sizes.SHAPE))
+        columns = (self.scaling_for(study).n_numbers + 1,)
         require(self.center.shape == columns)
-        return {"count": columns, "sum": columns, "squares": columns, "entities": (1,), "washout": (1,)}
+        shapes: Shapes = dict.fromkeys(("count", "sum", "squares", "clipped"), columns)
+        return shapes | dict.fromkeys(("rows", "entities", "washout"), (1,)) | {"left_out": (len(LEFT_OUT),)}
 
     def precision(self, name: str) -> Precision:
-        return ANY_UNITS
+        return ANY_UNITS if name in ("sum", "squares") else COUNTS
 
     def total(self, dataset: Dataset) -> Answer:
-        examples, training = dataset.examples, dataset.training
-        rows = examples.rows_of(training)
-        columns = [*(column[rows] for column in examples.inputs.T), examples.targets[training]]
-        moments = []
-        for column, center in zip(columns, self.center, strict=True):
-            centred = column[~np.isnan(column)] - center
-            moments.append([len(centred), centred.sum(), centred @ centred])
-        count, total, squares = np.array(moments).T
-        lengths = np.diff(examples.offsets)
-        return {
-            "count": count,
-            "sum": total,
-            "squares": squares,
-            "entities": np.array([float(len(lengths))]),
-            "washout": np.array([float(dataset.study.task.washouts(lengths).sum())]),
-        }
+        self._check_units(dataset)
+        scaling, answer, panel = self.scaling_for(dataset.study), self.zeros(dataset.study), dataset.panel
+
+        def add(columns: slice, values: Floats, clipped: Flags) -> None:
+            known = ~np.isnan(values)
+            centred = np.where(known, values - self.center[columns], 0)
+            terms = known, centred, centred * centred, clipped
+            for name, term in zip(("count", "sum", "squares", "clipped"), terms, strict=True):
+                answer[name][columns] += term.sum(axis=0)
+
+        for block in dataset.training_inputs():
+            add(slice(-1), scaling.compressed(block[:, : scaling.n_numbers]), scaling.outside(block))
+            answer["rows"] += len(block)
+        targets, wild = (
+            dataset.examples.targets,
+            dataset.without_wild(dataset.parts, scaling) != dataset.parts,
+        )
+        kept = targets[dataset.training & ~wild]
+        add(slice(-1, None), scaling.bounded(kept), scaling.bounded(kept) != kept)
+        lengths = np.diff(panel.offsets)
+        labels = panel.target[panel.offsets[1:] - 1] if dataset.examples.per_entity else panel.target
+        answer["left_out"] += panel.counts.skipped_rows, np.isnan(labels).sum(), wild.sum()
+        answer["entities"] += len(lengths)
+        answer["washout"] += dataset.study.task.washouts(lengths).sum()
+        return answer
+
+    def _check_units(self, dataset: Dataset) -> None:
+        """The message gives no figure of the site's own."""
+        far = {} if self.sizes is None else sizes.far_off(dataset.size_shares(), self.sizes)
+        names = [dataset.study.amounts[at] for at in far]
+        if names:
+            raise Refusal(
+                f"its values of {', '.join(map(repr, names))} are some 30 times or more off the other "
+                "sites', as if in other units. `esnfed check` shows them there. Correct the export or, if "
+                f"they really differ, have its operator set differing_columns = {json.dumps(names)} "
+                "in policy.toml"
+            )

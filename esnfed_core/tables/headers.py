@@ -114,8 +114,9 @@ class Request:
     classes: Sequence[int | str] | None = None
     need_target: bool = True
     lenient: bool = False
-    keep_unfilled: bool = False
+    scoring: bool = False
     group: str | None = None
+    keep_blank: bool = False
     exploring: bool = False  # text stays text, and a column of a type that cannot be read is blank
 
     @cached_property

@@ -1,11 +1,11 @@
-"""Rows into order, and gaps filled from the past."""
+"""Rows into order."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.arrays import Integers
 from esnfed_core.tables.table import NO_ROWS
 
 Keys: TypeAlias = NDArray[np.integer[Any]]
@@ -32,22 +32,3 @@ def sort_order(codes: Keys, ticks: Keys) -> tuple[Integers | None, Integers]:
     order = keys & ((1 << row_bits) - 1)
     keys >>= row_bits
     return order, np.flatnonzero(keys[1:] == keys[:-1])
-
-
-def carry_forward(inputs: Floats, offsets: Integers, columns: list[int]) -> tuple[dict[int, Integers], Flags]:
-    """Fill these columns' gaps in place from earlier rows of the same entity.
-
-    Returns the rows filled in each column, and which rows are now complete.
-    """
-    filled, complete = {}, np.ones(len(inputs), dtype=np.bool_)
-    for position in columns:
-        column = inputs[:, position]
-        gaps = np.flatnonzero(np.isnan(column))
-        if len(gaps):
-            opens_run = np.diff(gaps, prepend=-2) > 1
-            sources = np.maximum.accumulate(np.where(opens_run, gaps, 0)) - 1
-            own = sources >= offsets[np.searchsorted(offsets, gaps, side="right") - 1]
-            column[gaps[own]] = column[sources[own]]
-            complete[gaps[~own]] = False
-            filled[position] = gaps[own]
-    return filled, complete

@@ -21,11 +21,9 @@ def level_names(data: DataSettings, category: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Counts:
-    """What reading left out or filled in."""
+    """What reading left out."""
 
     skipped_rows: int = 0  # holidays, notes and totals
-    incomplete_rows: int = 0  # before an entity's first complete inputs
-    carried: dict[int, Integers] = field(default_factory=dict)  # input's position -> rows filled in
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +33,7 @@ class Panel:
     entities: pl.Series | None
     offsets: Integers
     times: pl.Series  # Date, Datetime or Int64; the row's number if the job has no time column
-    # A column for each of `data.columns`. Numbers are finite, unless read with `lenient` or `keep_unfilled`.
+    # A column for each of `data.columns`. A missing value is NaN.
     # A category's holds its level's index, `len(levels)` for any other value, and NaN for a blank.
     inputs: Floats
     target: Floats  # NaN where missing; with classes, the class's index
@@ -57,6 +55,11 @@ class Panel:
 
     def entity_of_rows(self) -> Integers:
         return np.repeat(np.arange(self.n_entities), np.diff(self.offsets))
+
+    def has_had(self, column: int) -> Flags:
+        """For each row, whether it or an earlier row of its entity has a value of this input."""
+        latest = np.maximum.accumulate(np.where(np.isnan(self.inputs[:, column]), -1, np.arange(self.n_rows)))
+        return latest >= np.repeat(self.offsets[:-1], np.diff(self.offsets))
 
     def take(self, rows: Integers) -> "Panel":
         """The panel of these rows, which must ascend. Entities left with no row are gone."""

@@ -15,7 +15,7 @@ from esnfed_core.tables.headers import Request
 from esnfed_core.tables.labels import Entities, as_ids, read_entities, read_labels, read_levels
 from esnfed_core.tables.notes import closing_total, undated_notes
 from esnfed_core.tables.numbers import decimal_mark, read_numbers, without_codes
-from esnfed_core.tables.ordering import Keys, carry_forward, sort_order
+from esnfed_core.tables.ordering import Keys, sort_order
 from esnfed_core.tables.panel import Counts, Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tables.sources import read_table
@@ -50,22 +50,22 @@ def read_panel(
     need_target: bool = True,
     file: FileSettings | None = None,
     lenient: bool = False,
-    keep_unfilled: bool = False,
+    scoring: bool = False,
+    keep_blank: bool = False,
     group: str | None = None,
 ) -> Panel:
     """Read the job's columns, entity by entity in time order.
 
-    A row with no values is skipped, and a missing input is carried forward within its entity.
-    Rows before an entity's first complete inputs are dropped or, with `keep_unfilled`, left with NaN.
-    A category's blanks stay NaN. `group` names a column to keep as `Panel.groups`.
+    A missing value is NaN. A row with no values at all is skipped, unless `keep_blank` and it has an id.
+    `scoring` lets a whole column be blank. `group` names a column to keep as `Panel.groups`.
 
     `lenient` is for private runs, in which no record may make the run fail or alter another record:
-    a bad cell is missing, every row with a time is kept, and inputs are left with NaN in their gaps.
+    a bad cell is missing, and every row with a time is kept.
     `Panel.groups` is then always text, read as ids are.
     """
     if isinstance(source, Panel):
         return source
-    request = Request(data, file, classes, need_target, lenient, keep_unfilled, group)
+    request = Request(data, file, classes, need_target, lenient, scoring, group, keep_blank)
     try:
         return _read(read_table(source, request), request)
     except pl.exceptions.PanicException:
@@ -108,15 +108,13 @@ def observed(table: Table, request: Request) -> tuple[Table, pl.Series, Entities
 
 
 def _read(whole: Table, request: Request) -> Panel:
-    data, lenient, keep_unfilled = request.data, request.lenient, request.keep_unfilled
+    data, lenient = request.data, request.lenient
     table, times, entities = observed(whole, request)
     observations = _parse(table, times.alias(data.time or ""), entities, request)
     panel = _arrange(table, observations, request)
     counts = Counts(skipped_rows=len(whole) - len(table) + len(observations.times) - panel.n_rows)
     if not lenient:
         _require_values(table, observations, request)
-        if gappy := [at for at, name in enumerate(data.inputs) if observations.values[name].null_count()]:
-            return _fill_gaps(panel, gappy, counts, table.origin, keep_unfilled)
     return replace(panel, counts=counts) if counts.skipped_rows else panel
 
 
@@ -178,7 +176,10 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
     ticks = times.cast(pl.Int32 if times.dtype == pl.Date else pl.Int64).to_numpy()
     rows = None
     if not request.lenient and all(column.null_count() for column in values.values()):
-        rows = np.flatnonzero(np.any([column.is_not_null().to_numpy() for column in values.values()], axis=0))
+        kept = np.any([column.is_not_null().to_numpy() for column in values.values()], axis=0)
+        if request.keep_blank and entities is not None:
+            kept |= (entities.names != "").to_numpy()[codes]
+        rows = np.flatnonzero(kept)
         codes = codes[rows]
     order, repeats = sort_order(codes, ticks if rows is None else ticks[rows])
     if order is not None:
@@ -255,23 +256,6 @@ def _require_values(table: Table, observations: _Observations, request: Request)
     for name, column in observations.values.items():
         is_input = name in data.columns or not data.columns
         needed = is_input or (name == data.target and request.need_target)
-        if needed and not request.keep_unfilled and column.null_count() == len(column):
+        if needed and not request.scoring and column.null_count() == len(column):
             own = name if table.wide else table.values[name].name
             raise EsnfedError(f"{table.origin}: column {own!r} has no values. Fill it in or use another.")
-
-
-def _fill_gaps(panel: Panel, gappy: list[int], counts: Counts, origin: str, keep_unfilled: bool) -> Panel:
-    carried, complete = carry_forward(panel.inputs, panel.offsets, gappy)
-    if not (keep_unfilled or complete.all()):
-        rows = np.flatnonzero(complete)
-        if not len(rows):
-            raise EsnfedError(
-                f"{origin}: no entity has a value for every input. Leave out the sparse inputs."
-            )
-        dropped = np.flatnonzero(~complete)
-        carried = {at: filled[complete[filled]] for at, filled in carried.items()}
-        carried = {at: filled - np.searchsorted(dropped, filled) for at, filled in carried.items()}
-        panel = panel.take(rows)
-    return replace(
-        panel, counts=replace(counts, incomplete_rows=len(complete) - panel.n_rows, carried=carried)
-    )

@@ -12,7 +12,6 @@ from esnfed_core.arrays import Floats
 from esnfed_core.tables.findings import as_json, changing_labels, longest_gap, place_of, suspicious_values
 from esnfed_core.tables.panel import Panel, level_names
 from esnfed_core.tables.settings import DataSettings
-from esnfed_core.tables.table import NO_ROWS
 from esnfed_core.tables.totals import ONLY_A_SUM, named_like
 
 _BLOCK_ROWS = 1 << 15
@@ -20,14 +19,16 @@ _SHRINK = 2.0**-40  # exact, and keeps a sum of huge values finite
 
 
 def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | None = None) -> dict[str, Any]:
-    """Ready for JSON. A column's figures leave out values that were carried forward."""
+    """Ready for JSON."""
     if isinstance(panel.times.dtype, pl.Datetime) and (panel.times.dt.time() == time()).all():
         panel = replace(panel, times=panel.times.dt.date())  # databases write a date as its midnight
     columns = {}
     for position, name in enumerate(data.inputs):
-        carried = panel.counts.carried.get(position, NO_ROWS)
-        values = np.delete(panel.inputs[:, position], carried) if len(carried) else panel.inputs[:, position]
-        columns[name] = _describe(values) | {"carried_forward": len(carried)}
+        column = panel.inputs[:, position]
+        gaps = np.isnan(column)
+        values = column[~gaps] if gaps.any() else column
+        carried = int((gaps & panel.has_had(position)).sum()) if gaps.any() else 0
+        columns[name] = _describe(values) | {"missing": int(gaps.sum()), "carried_forward": carried}
     missing = np.isnan(panel.target)
     labelled = panel.target[~missing] if missing.any() else panel.target
     summary = {
@@ -36,7 +37,6 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         "first": as_json(panel.times.min()),
         "last": as_json(panel.times.max()),
         "skipped_rows": panel.counts.skipped_rows,
-        "incomplete_rows": panel.counts.incomplete_rows,
         "missing_targets": panel.n_rows - len(labelled),
     }
     if panel.held_out is not None:

@@ -11,6 +11,8 @@ from pydantic import Field
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.features.echo_state import EchoState
+from esnfed_core.features.scorecard_echo_state import ScorecardEchoState
+from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Metric, Tallies
@@ -121,8 +123,17 @@ class Task(Settings):
     def reservoir_defaults(self, *, private: bool, short: bool = False) -> dict[str, Any]:
         """For the [reservoir] keys that a job leaves out. Lists are searched, which costs a private run."""
 
+    def recipe(self, data: DataSettings) -> Recipe:
+        return Recipe()
+
     def features(self, scaling: Scaling, reservoir: ReservoirSettings) -> FeatureMap:
-        return EchoState(scaling, self.pooling, reservoir.build(len(scaling.center)))
+        if scaling.cuts is not None:
+            return ScorecardEchoState.of(scaling, self.pooling, reservoir)
+        return EchoState(scaling, self.pooling, reservoir.build(scaling.width))
+
+    def challenger(self, features: FeatureMap) -> FeatureMap:
+        """What the baselines see."""
+        return features.without_nodes()
 
     @abstractmethod
     def examples(self, panel: Panel, data: DataSettings, memory: Memory | None) -> Examples: ...

@@ -8,6 +8,10 @@ import polars as pl
 from pydantic import Field, StrictInt, model_validator
 
 from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.features.base import FeatureMap
+from esnfed_core.features.linear import Linear
+from esnfed_core.features.scorecard_echo_state import RESERVOIR_DEFAULTS
+from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.calibration import SCORE_EDGES, class_histograms, fit_probabilities, probabilities
 from esnfed_core.scores.classes import ClassMetric
@@ -66,10 +70,16 @@ class Classify(Task):
 
     def reservoir_defaults(self, *, private: bool, short: bool = False) -> dict[str, Any]:
         if not private:
-            return {"size": 200, "leaking_rate": [0.2, 0.5], "input_scaling": [0.3, 1.0]}
+            return RESERVOIR_DEFAULTS
         # Each node bends one input, which packs what matters into fewer directions.
-        bending = {"inputs_per_node": 1, "input_scaling": 1.8, "bias_scaling": 1.5}
+        bending = {"inputs_per_node": 1, "input_scaling": 1.3, "bias_scaling": 1.6}
         return bending | {"size": 100, "spectral_radius": 0.2, "leaking_rate": 0.8}
+
+    def recipe(self, data: DataSettings) -> Recipe:
+        return Recipe(scorecard=True, lags=(1,), clips_changes=True)
+
+    def challenger(self, features: FeatureMap) -> FeatureMap:
+        return Linear(features.scaling, features.pool)
 
     def examples(self, panel: Panel, data: DataSettings, memory: Memory | None) -> Examples:
         return Examples(panel.inputs, panel.offsets, panel.target[panel.offsets[1:] - 1], per_entity=True)

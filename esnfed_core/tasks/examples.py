@@ -14,6 +14,7 @@ class Memory:
     seen: Integers  # how many rows
     signals: Floats  # a task's own running figures
     pending: Floats | None = None  # forecasts whose outcomes are not known yet
+    recent: Floats | None = None  # what preparation needs of those rows
     states: dict[str, Floats] = field(default_factory=dict)  # by the digest of their feature map
 
 
@@ -25,6 +26,7 @@ class Examples:
     offsets: Integers
     targets: Floats  # per example, raw: a class's index, a value or a correction; NaN when not known
     per_entity: bool = False
+    periods: Integers | None = None  # per row, on a calendar. Without one, changes count rows
 
     @property
     def usable(self) -> Flags:

@@ -14,6 +14,7 @@ from esnfed_core.features.base import Column, FeatureMap
 from esnfed_core.forecast.intervals import bounds
 from esnfed_core.forecast.outlook import HAR_RATIOS, LOG_EWMA, N_CORE_INPUTS, Outlook, signal_names
 from esnfed_core.forecast.signals import MONTH, blank_memory
+from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.calibration import ERROR_EDGES, fit_interval, histogram
 from esnfed_core.tables import Panel
@@ -77,6 +78,9 @@ class Forecast(NumericTask):
         if not private:
             return {"size": 100, "leaking_rate": [0.3, 1.0]}
         return SHORT_HISTORIES | ({} if short else {"spectral_radius": 0.7, "input_scaling": 0.1})
+
+    def recipe(self, data: DataSettings) -> Recipe:
+        return Recipe(may_compress=False)
 
     def examples(self, panel: Panel, data: DataSettings, memory: Memory | None) -> Examples:
         signals = blank_memory(panel.n_entities) if memory is None else memory.signals

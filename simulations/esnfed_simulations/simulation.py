@@ -76,6 +76,9 @@ def simulate(
     if len(panels) > MOST_SITE_REPORTS:
         job = job.model_copy(update={"federation": job.federation.model_copy(update={"deliver": False})})
     policies = [_in_job_names(each, job) for each in policies or [Policy.permitting(job, len(panels))]]
+    if len(sources) == 1:
+        # One file has one set of units, however it is shared out.
+        policies = [each.model_copy(update={"differing_columns": job.data.names}) for each in policies]
     with TemporaryDirectory(prefix="esnfed-") as scratch:
         result = Path(scratch, "result")
         members = [
@@ -104,6 +107,7 @@ def _in_job_names(policy: Policy, job: Job) -> Policy:
     changes: dict[str, Any] = {"file": FileSettings(wide=policy.file.wide)}
     if policy.columns is not None:
         changes["columns"] = tuple(name for name in own if own[name] in policy.columns)
+    changes["differing_columns"] = policy.differing_in(job)
     for key in ("require_entity", "require_time", "customer"):
         if (required := getattr(policy, key)) is not None:
             changes[key] = next((name for name in own if own[name] == required), required)

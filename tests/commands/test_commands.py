@@ -32,7 +32,7 @@ def test_a_run_records_what_it_did(desk):
 def test_predict_writes_what_python_gives(desk, credit_sample):
     assert esnfed("predict", "run/model.safetensors", "bank.csv", "--out", "p.csv", cwd=desk).returncode == 0
     written = pl.read_csv(desk / "p.csv", schema_overrides={"account": pl.String})
-    assert written.columns == ["account", "prediction", "p_0", "p_1"]
+    assert written.columns == ["account", "prediction", "p_0", "p_1", "outside_range"]
     assert written.equals(load_model(desk / "run").predict(credit_sample))
 
 

@@ -29,14 +29,18 @@ def test_the_target_column_is_not_read(model, accounts):
     assert model.predict(accounts.with_columns(default=pl.lit("pending"))).equals(expected)
 
 
-def test_an_entity_that_lacks_an_input_is_blank_and_counted(model, accounts):
+def test_an_entity_that_lacks_an_input_is_scored_with_a_warning(model, accounts):
     gappy = accounts.with_columns(bill=pl.when(pl.col("account") != 2).then("bill"))
-    with pytest.warns(EsnfedWarning, match="'bill' yet: 6. Entities left with no prediction: 1"):
+    with pytest.warns(EsnfedWarning, match="no value of 'bill'"):
         scored = model.predict(gappy)
-    assert scored.filter(pl.col("prediction").is_null())["account"].to_list() == ["2"]
-    assert scored.drop_nulls().equals(model.predict(accounts.filter(pl.col("account") != 2)))
-    with pytest.raises(EsnfedError, match="no history has a value of 'bill'"):
-        model.predict(gappy.filter(account=2))
+    assert scored["prediction"].null_count() == 0
+    assert scored.filter(pl.col("account") != "2").equals(
+        model.predict(accounts.filter(pl.col("account") != 2))
+    )
+    with pytest.raises(EsnfedError, match="no history has a value of"):
+        model.predict(
+            accounts.with_columns(pl.lit(None, pl.Float64).alias(name) for name in model.data.inputs)
+        )
 
 
 def test_short_histories_and_other_units_get_a_note(model, accounts):

@@ -1,5 +1,6 @@
 """Replace one unit by anything, under any query: no answer fails, or moves by more than it declares."""
 
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import get_args
@@ -10,6 +11,7 @@ import pytest
 
 from esnfed_client.workspace import Workspace
 from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, parts_are_disjoint
+from esnfed_core.preparation.changes import Changes
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.statistics.base import Features
@@ -17,6 +19,7 @@ from esnfed_core.statistics.noisy.base import NoisyStatistic
 from esnfed_core.statistics.noisy.errors import NoisyErrors, RelativeGain
 from esnfed_core.statistics.noisy.gradient import NoisyGradient
 from esnfed_core.statistics.noisy.gram import NoisyGram
+from esnfed_core.statistics.noisy.magnitudes import Magnitudes
 from esnfed_core.statistics.noisy.marginals import Marginals
 from esnfed_core.statistics.noisy.scores import NoisyScores
 from esnfed_core.statistics.noisy.spacing import Spacing
@@ -49,6 +52,13 @@ def any_queries(job, rng):
     reservoir = ReservoirSettings(size=8, spectral_radius=float(rng.choice([0.5, 30])))
     scale = rng.choice([1, 1, 1e-300], n_inputs + 1)
     scaling = Scaling(np.zeros(n_inputs), scale[1:], np.zeros(1), scale[:1])
+    if (own := rng.spawn(1)[0]).random() < 0.5:
+        changes = Changes.of_all(n_inputs, (1, 3), clipped=bool(own.integers(2)))
+        changes.knots[:] = np.sort(own.choice([1e-8, 1, 1e300]) * own.normal(size=changes.knots.shape))
+        bounds = own.choice([1, 1e8, 1e30]) * np.outer([-1, 1], np.ones(n_inputs))
+        cuts = np.zeros((n_inputs, 1)) if scale.min() == 1 else None
+        prepared = {"knees": own.choice([0, 1e-200, 1], n_inputs), "patience": np.ones(1), "changes": changes}
+        scaling = replace(scaling, bounds=bounds, cuts=cuts, flagged=np.arange(n_inputs), **prepared)
     features = Features.of(job.task.features(scaling, reservoir))
     blocks = Blocks(span=int(rng.choice([3, 17, 10_000])) * DAY, washout=int(rng.integers(3)))
     common = {"share": 1, "blocks": None if job.data.entity else blocks}
@@ -61,6 +71,7 @@ def any_queries(job, rng):
 
     knots = np.sort(matrix(n_inputs + 1, 5).round(), axis=1)
     yield Spacing(share=1)
+    yield Magnitudes(columns=job.data.inputs if job.task.labels else (*job.data.inputs, "y"), **common)
     yield Marginals(input_knots=knots[1:], target_knots=knots[0], **common)
     yield NoisyGram(target_weight=size(), **clipped())
     for loss in ("huber", "logistic"):

@@ -9,7 +9,7 @@ import pytest
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models.monitoring import evaluate
 from esnfed_core.models.results import BOOKMARK_FILE
-from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.preparation.scaling import RawRows, Scaling
 from esnfed_core.tasks.splits import hash_ids
 from esnfed_simulations import simulate
 from esnfed_simulations.experiments import privacy as cases
@@ -117,7 +117,6 @@ def test_a_resumed_run_keeps_what_was_learnt_and_can_forget_it(tmp_path, task):
         ({"strategy": {"name": "quantile"}}, "quantile cannot be made differentially private"),
         ({"strategy": {"name": "fedavg", "preconditioned": False}}, "private fedavg"),
         ({"reservoir": {"activation": "tanh+relu"}}, "tanh or sigmoid"),
-        ({"privacy": {"ranges": {"a": (0, 1)}}}, "lacks 'b', 'y'"),
         ({"privacy": {"ranges": {"a": (1, 1)}}}, "low below high"),
         ({"privacy": {"ranges": {"aa": (0, 1)}}}, "Did you mean 'a'"),
         ({"privacy": {"delta": 0.5}}, "delta"),
@@ -128,11 +127,17 @@ def test_what_cannot_be_private_is_refused_with_the_job(tables, words):
         private_job(**tables)
 
 
-def test_a_private_scaling_clips_and_survives_storage():
+def test_a_private_scaling_of_format_1_clips_and_survives_storage():
     one = np.ones(1)
     scaling = Scaling(one, one, one, one, np.array([[0.0, 1, 10]]), np.array([[-1.0, 0, 1]]))
     raw = np.array([[-5], [0.5], [5.5], [1e300], [np.nan]])
-    assert Scaling.from_arrays(scaling.to_arrays(), 1).inputs(raw).ravel().tolist() == [-1, -0.5, 0.5, 1, 0]
+    assert Scaling.from_arrays(scaling.to_arrays()).inputs(RawRows(raw, np.arange(6))).ravel().tolist() == [
+        -1,
+        -0.5,
+        0.5,
+        1,
+        0,
+    ]
 
 
 @slow

@@ -108,7 +108,7 @@ def test_sites_that_were_told_different_things_yield_only_garbage(hub, odd):
     flags = sum(upload.masked[-8:].view("<u8") for upload in uploads[1:])
     fixed = np.concatenate([uploads[0].masked[:-8], (-flags).view(np.uint8)])
     total = hub.total_of([m.Uploaded(masked=fixed), *uploads[1:]])
-    assert min(np.abs(values).min() for values in total.values()) > 1e100
+    assert min(np.abs(values).min() for values in (total["sum"], total["squares"])) > 1e100
 
 
 def test_a_summed_query_is_not_answered_without_masks(tmp_path):

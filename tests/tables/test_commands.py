@@ -60,11 +60,18 @@ def test_check_counts_what_it_filled_and_uses_the_policys_names(tmp_path):
     pl.DataFrame(columns).write_csv(tmp_path / "data.csv")
     arguments = ("check", tmp_path / "job.toml", tmp_path / "data.csv", "--policy", tmp_path / "policy.toml")
     summary = json.loads(run(*arguments, "--json").stdout)
-    assert [summary[key] for key in ("rows", "skipped_rows", "incomplete_rows")] == [2, 1, 1]
-    assert summary["columns"]["[b]x"] == {"count": 1, "mean": 2, "min": 2, "max": 2, "carried_forward": 1}
+    assert [summary[key] for key in ("rows", "skipped_rows")] == [3, 1]
+    assert summary["columns"]["[b]x"] == {
+        "count": 1,
+        "mean": 2,
+        "min": 2,
+        "max": 2,
+        "missing": 2,
+        "carried_forward": 1,
+    }
     assert summary["classes"] == {"0": 0, "1": 1}
     text = run(*arguments).stdout
-    assert all(words in text for words in ("Read 2 rows", "[b]x", "masked"))
+    assert all(words in text for words in ("Read 3 rows", "[b]x", "masked"))
 
 
 def test_draft_takes_a_rare_label_for_the_event(tmp_path):

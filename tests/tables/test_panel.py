@@ -27,24 +27,21 @@ def ragged(seed, step=1):
 @pytest.mark.parametrize("step", [1, 2**57])
 def test_shuffled_rows_with_gaps_follow_the_rules(seed, step, tmp_path):
     rows, frame = ragged(seed, step)
-    expected, latest = [], {}
-    for name, time, a, y in rows:
-        latest |= {(name, column): value for column, value in (("a", a), ("y", y)) if value is not None}
-        if (a, y) != (None, None) and (name, "a") in latest and (name, "y") in latest:
-            expected.append((name, time, latest[name, "a"], latest[name, "y"], a, y))
-    names, times, *columns = zip(*expected, strict=True)
-    a, y = (np.array(column, dtype=float) for column in columns[2:])
+    names, times, *columns = zip(*(row for row in rows if row[2:] != (None, None)), strict=True)
+    a, y = (np.array(column, dtype=float) for column in columns)
+    earlier = pl.DataFrame({"id": names, "a": columns[0]}).select(pl.col("a").forward_fill().over("id"))["a"]
     frame.write_csv(tmp_path / "panel.csv")
     for source in (frame, tmp_path / "panel.csv"):
         panel = read_panel(source, JOB)
         assert panel.entities.gather(panel.entity_of_rows()).to_list() == list(names)
         assert panel.times.to_list() == list(times)
-        np.testing.assert_array_equal(panel.inputs, np.column_stack(columns[:2]))
+        np.testing.assert_array_equal(panel.inputs, np.column_stack([a, y]))
         np.testing.assert_array_equal(panel.target, y)
         summary = summarise(panel, JOB)
         assert summary["skipped_rows"] == sum(row[2:] == (None, None) for row in rows)
-        assert summary["rows"] + summary["skipped_rows"] + summary["incomplete_rows"] == len(rows)
-        assert summary["columns"]["a"]["carried_forward"] == np.isnan(a).sum()
+        assert summary["rows"] + summary["skipped_rows"] == len(rows)
+        assert summary["columns"]["a"]["missing"] == np.isnan(a).sum()
+        assert summary["columns"]["a"]["carried_forward"] == np.isnan(a).sum() - earlier.null_count()
         assert summary["columns"]["a"]["mean"] == pytest.approx(np.nanmean(a))
         assert summary["missing_targets"] == np.isnan(y).sum()
 
@@ -74,13 +71,13 @@ def test_without_times_each_entity_keeps_the_files_order():
     assert (panel.entities.to_list(), panel.target.tolist()) == (["9", "10"], [2, 4, 1, 3])
 
 
-def test_scoring_needs_no_target_and_can_keep_unfilled_rows():
+def test_scoring_needs_no_target_and_lets_a_column_be_blank():
     job = DataSettings(time="t", inputs=("a", "b"), target="y", held_out="test")
     frame = pl.DataFrame({"t": [1, 2, 3], "a": [1, 2, 3], "b": [None, 5, None]})
-    panel = read_panel(frame, job, need_target=False, keep_unfilled=True)
-    np.testing.assert_array_equal(panel.inputs, [[1, np.nan], [2, 5], [3, 5]])
+    panel = read_panel(frame, job, need_target=False, scoring=True)
+    np.testing.assert_array_equal(panel.inputs, [[1, np.nan], [2, 5], [3, np.nan]])
     assert np.isnan(panel.target).all()
-    assert read_panel(frame[2], job, need_target=False, keep_unfilled=True).n_rows == 1
+    assert read_panel(frame[2], job, need_target=False, scoring=True).n_rows == 1
 
 
 def test_a_part_of_a_panel_reads_back_from_its_frame():

@@ -29,7 +29,9 @@ def test_the_readout_is_scikit_learns_on_the_pooled_states(reservoir):
     job = NARMA_JOB | {"task": {"kind": "regress", "washout": 20}, "strategy": {"l2": 0.01}}
     model = simulate(job | {"reservoir": SMALL | reservoir}, frames).model
     harvest = model.members[0].features.reservoir.harvest
-    states = [harvest(model.scaling.inputs(frame.select("u").to_numpy()))[0][20:, 1:] for frame in frames]
+    states = [
+        harvest(model.scaling.standardised(frame.select("u").to_numpy()))[0][20:, 1:] for frame in frames
+    ]
     oracle = Ridge(alpha=0.01).fit(np.vstack(states), np.concatenate([frame["y"][20:] for frame in frames]))
     np.testing.assert_allclose(
         model.predict(frames[0])["prediction"][20:], oracle.predict(states[0]), atol=1e-8

@@ -11,7 +11,7 @@ from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import SettingsFile
 from esnfed_core.statistics.base import Query
 from esnfed_core.tables.headers import Request
-from esnfed_core.tables.settings import FileSettings
+from esnfed_core.tables.settings import FileSettings, fold
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
 from esnfed_protocols.privacy.settings import Delta, Epsilon
@@ -34,6 +34,7 @@ class Policy(SettingsFile):
     version: int = 2
     file: FileSettings = Field(default_factory=FileSettings)
     columns: tuple[str, ...] | None = None  # as the site's file spells them; None permits all
+    differing_columns: tuple[str, ...] = ()  # whose values really are far larger or smaller than other sites'
 
     summed_queries: tuple[str, ...] | None = None  # None permits all
     unsummed_queries: tuple[str, ...] = ()
@@ -143,6 +144,11 @@ class Policy(SettingsFile):
         """For each of the job's columns, the name that the reader will look for in this site's file."""
         return dict(zip(job.data.names, Request(job.data, self.file).own_names, strict=True))
 
+    def differing_in(self, job: Job) -> tuple[str, ...]:
+        """`differing_columns`, by the job's names."""
+        differing = set(map(fold, self.differing_columns))
+        return tuple(name for name, own in self.own_names(job).items() if fold(own) in differing)
+
     def approval_needed(self, job: Job) -> ApprovalNeeded | None:
         """None for a private job within the ceiling on ε, and for the site's own unit."""
         ceiling = self.max_epsilon or self.require_epsilon or DEFAULT_MAX_EPSILON
@@ -200,7 +206,7 @@ class Policy(SettingsFile):
         if self.require_epsilon is not None and not self._is_within(job, self.require_epsilon):
             raise Refusal(
                 f"its policy requires differential privacy with ε at most {self.require_epsilon:g} at "
-                f"δ = {self.total_delta:g}. Set privacy.epsilon, privacy.delta and privacy.ranges to suit"
+                f"δ = {self.total_delta:g}. Set privacy.epsilon and privacy.delta to suit"
             )
         if self.columns is not None and job.data.wide and self.file.wide is None:
             raise Refusal("a wide job reads every column, and its policy's columns permit only some")
@@ -211,7 +217,7 @@ class Policy(SettingsFile):
             self._check_kind(kind, summed=False)
 
     def check_query(self, query: Query, n_rows: int) -> None:
-        self._check_kind(query.kind, summed=query.summed)
+        self._check_kind(query.permitted_as or query.kind, summed=query.summed)
         self.check_work(query.reservoirs(), n_rows)
 
     def _check_kind(self, kind: str, *, summed: bool) -> None:
@@ -236,4 +242,8 @@ class Policy(SettingsFile):
 
 def _query_kinds(*, summed: bool) -> tuple[str, ...]:
     classes = get_args(get_args(AnyQuery)[0])
-    return tuple(query.model_fields["kind"].default for query in classes if query.summed == summed)
+    return tuple(
+        query.model_fields["kind"].default
+        for query in classes
+        if query.summed == summed and not query.permitted_as
+    )

@@ -62,13 +62,23 @@ class Term(NamedTuple):
 
     @classmethod
     def of_histograms(
-        cls, counted: Sequence[tuple[Floats, Floats]], lengths: Integers, weight: float
+        cls, counted: Sequence[tuple[Floats, Floats]], lengths: Integers, weight: float, *, gaps: bool = False
     ) -> Self:
-        """For each (knots, values): an entity has `lengths` of the values, which together count as one."""
+        """For each (knots, values): an entity has `lengths` of the values, which together count as one.
+
+        With `gaps`, each histogram ends with a cell for missing values.
+        """
 
         def total(multipliers: Floats) -> Floats:
             shares = np.repeat(multipliers / lengths, lengths)
-            return np.array([spread_over(knots, values, shares) for knots, values in counted])
+            if not gaps:
+                return np.array([spread_over(knots, values, shares) for knots, values in counted])
+            return np.array(
+                [
+                    [*spread_over(knots, values, shares * ~np.isnan(values)), shares[np.isnan(values)].sum()]
+                    for knots, values in counted
+                ]
+            )
 
         norm = math.sqrt(len(counted))
         return cls(np.full(len(lengths), norm), total, norm, weight)

@@ -26,7 +26,7 @@ class Marginals(ClippedStatistic):
         n_inputs = len(study.input_names)
         require(len(self.input_knots) == n_inputs and self.target_knots.shape == self.input_knots.shape[1:])
         return {
-            "inputs": self.input_knots.shape,
+            "inputs": (n_inputs, self.input_knots.shape[1] + 1),
             "target": (len(study.task.labels or self.target_knots),),
             "crossings": (n_inputs,),
             "lengths": LOG_LENGTH_KNOTS.shape,
@@ -59,7 +59,7 @@ class Marginals(ClippedStatistic):
         rates = chunk.sums(crossed) / np.maximum(lengths - 1, 1)[:, None]
         columns = list(zip(self.input_knots, chunk.features.T, strict=True))
         return {
-            "inputs": Term.of_histograms(columns, lengths, weight),
+            "inputs": Term.of_histograms(columns, lengths, weight, gaps=True),
             "target": Term.of_histograms([(target_knots, chunk.targets)], lengths, weight),
             "crossings": Term.of_vectors(rates, math.sqrt(len(columns)), weight * CROSSING_WEIGHT),
             "lengths": Term.of_histograms(

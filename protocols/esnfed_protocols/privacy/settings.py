@@ -53,6 +53,10 @@ class PrivacySettings(Settings):
             raise ValueError(
                 f"privacy.ranges names {name!r}, which is no input or target. {nearest_advice(name, columns)}"
             )
+        for name in self.ranges.keys() & data.categories.keys():
+            raise ValueError(
+                f"{name!r} is a category, whose levels are its range. Remove it from privacy.ranges."
+            )
         if self.epsilon is None:
             return
         if strategy.name not in PRIVATE_STRATEGIES:
@@ -70,12 +74,6 @@ class PrivacySettings(Settings):
         if data.wide and data.entity is None:
             raise ValueError(
                 "each column of a wide table is one unit of privacy. Set data.entity to name them."
-            )
-        needed = data.columns if task.labels else columns
-        if missing := [name for name in needed if name not in self.ranges]:
-            raise ValueError(
-                f"privacy.ranges lacks {', '.join(map(repr, missing))}. Differential privacy needs public "
-                f'bounds, chosen without looking at the data: ranges = {{ "{missing[0]}" = [low, high] }}.'
             )
         for mix in reservoir.activation or ():
             if not set(mix.split("+")) <= set(BOUNDED_ACTIVATIONS):

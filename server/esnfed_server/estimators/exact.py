@@ -6,25 +6,20 @@ import numpy as np
 
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays
-from esnfed_core.errors import EsnfedError
 from esnfed_core.models.model import Model
 from esnfed_core.models.readouts import Member
 from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.preparing import take_census
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Scores
 from esnfed_core.statistics.evaluation import Evaluation
-from esnfed_core.statistics.moments import Moments
 from esnfed_core.training import TrainingSet
 from esnfed_protocols.job import Job
 from esnfed_server.estimators.base import Estimator
 from esnfed_server.strategies import strategy_for
 from esnfed_server.strategies.base import FederatedSet
 
-# A variance below this share of the squared mean has lost too many digits to cancellation.
-_CANCELLATION = 1e-4
-# A spread below this share of the mean is rounding: the column is constant.
-_CONSTANT = 1e-14
 _NO_WEIGHT = 1e-9
 
 
@@ -44,27 +39,17 @@ class ExactEstimator(Estimator):
                 f"This run added each site's new {task.wording.examples} to run {self._about['run']}{scored}."
             )
             return self.earlier.model.scaling
-        self.progress("Pooling moments for the scaling")
-        mean = np.zeros(len(job.input_names) + 1)
-        for _ in range(2):
-            total = self.federation.sum(Moments(center=mean))
-            count = np.maximum(total["count"], 1)
-            shift = total["sum"] / count
-            variance = (total["squares"] / count - shift**2).clip(0)
-            mean = mean + shift
-            if (variance >= _CANCELLATION * shift**2).all():
-                break
-        varies = np.sqrt(variance) > _CONSTANT * np.abs(mean)
-        if not (varies[-1] or task.reads_target):
-            raise EsnfedError(
-                f"The target {job.data.target!r} has one value in all training rows, so there is nothing to "
-                "learn. Check data.target."
+        self.progress("Pooling histograms and moments to prepare the columns")
+        census = take_census(job, self.federation, plain=job.reservoir.file is not None)
+        self.washout, self._about = census.washout, {"rows_per_example": census.rows_per_example}
+        self.findings["preparation"] = census.counts
+        if wild := census.counts["wild_targets"]:
+            self.notes.append(
+                f"Wild values of the target {job.data.target!r}, far beyond all the others, were left out of "
+                f"training and scores: {wild:,}. `esnfed check` finds them at each site."
             )
-        self.n_examples = round(count[-1])
-        self.washout = int(total["washout"][0] / total["entities"][0])
-        self._about = {"rows_per_example": float(count[0] / count[-1]) if task.per_entity else 1.0}
-        scale = np.where(varies, np.sqrt(variance), np.maximum(np.abs(mean), 1))
-        return Scaling(mean[:-1], scale[:-1], *np.array(task.target_scaling(mean[-1], scale[-1]))[:, None])
+        self.n_examples = census.n_examples
+        return census.scaling
 
     def candidates(self) -> list[ReservoirSettings]:
         return exact_candidates(self.job)
@@ -83,7 +68,9 @@ class ExactEstimator(Estimator):
         return Model(job.data, job.task, members, baselines, fit.levels, interval, warm_up, about=self._about)
 
     def baselines(self, data: FederatedSet) -> dict[str, Member]:
-        plain = TrainingSet(self.job, self.federation, data.features.without_nodes(), size=data.size)
+        plain = TrainingSet(
+            self.job, self.federation, self.job.task.challenger(data.features), size=data.size
+        )
         plain.earlier = self._earlier_totals("baselines")
         baselines = plain.baselines()
         self.n_examples = round(plain.gram(plain.n_folds)[0, 0])
@@ -91,7 +78,18 @@ class ExactEstimator(Estimator):
         return baselines
 
     def score(self, model: Model) -> Scores | None:
-        return model.summarise(self.federation.sum(Evaluation(model_file=model.to_bytes())))
+        tallies = self.federation.sum(Evaluation(model_file=model.to_bytes()))
+        metrics = model.summarise(tallies) | {"failing_sites": round(tallies["failing"][0])}
+        if failing := metrics["failing_sites"]:
+            self.notes.insert(
+                0,
+                f"The model fails badly at {failing} of the {len(self.federation.sites)} sites, as it does "
+                "where labels are flipped or all zero. Each site's own report says whether it is one. Have "
+                "those check their data, and train again.",
+            )
+            if metrics["verdict"]["result"] == "better":
+                metrics["verdict"]["result"] = "fails at some sites"
+        return metrics
 
     def refit(self, data: FederatedSet, model: Model) -> Model:
         if self.job.refits:

@@ -75,7 +75,7 @@ class NoisySums:
         if not parts_are_disjoint(self.job):
             return _OVERLAPPING_SCORES_SHARE
         # A series is surveyed in other blocks than it is scored in, so the survey saw held-out rows too.
-        surveyed = self.shares.get("spacing", 0) + self.shares["marginals"]
+        surveyed = self.shares.get("spacing", 0) + self.shares.get("magnitudes", 0) + self.shares["marginals"]
         return 1.0 if self.job.data.entity is not None else 1 - surveyed
 
     def deviation(self, share: float) -> float:

@@ -25,9 +25,10 @@ from esnfed_server.estimators.private.budget import (
 from esnfed_server.estimators.private.checking import calibrated, error_ratio
 from esnfed_server.estimators.private.fitting import ROUNDS, descend, fit_gram
 from esnfed_server.estimators.private.penalties import full_gram, penalised_readout
+from esnfed_server.estimators.private.scaling import choose_scaling
 from esnfed_server.estimators.private.scores import held_out_scores
 from esnfed_server.estimators.private.subspace import affordable_directions, constant_readout, find_subspace
-from esnfed_server.estimators.private.survey import choose_scaling, take_survey
+from esnfed_server.estimators.private.survey import take_survey
 from esnfed_server.strategies.base import FederatedSet
 
 _LONGEST_WARM_UP = 200

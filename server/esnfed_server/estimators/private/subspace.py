@@ -13,6 +13,7 @@ import numpy as np
 from esnfed_core.arrays import Floats
 from esnfed_core.data.units import Blocks
 from esnfed_core.features.base import FeatureMap, Rows
+from esnfed_core.preparation.scaling import RawRows
 from esnfed_core.statistics.base import Features
 from esnfed_core.tasks import Task
 from esnfed_server.estimators.private.survey import Survey
@@ -95,13 +96,17 @@ def _synthetic_states(task: Task, survey: Survey, features: FeatureMap) -> Float
         skipped = 100 if survey.blocks else scored // 9 if task.washout is None else min(task.washout, 100)
         n_histories, length = math.ceil(wanted / scored), skipped + scored
     # The seed is public, like all that is made from it.
-    normals = np.random.default_rng(0).standard_normal((n_histories, length, len(survey.inputs)))
+    rng = np.random.default_rng(0)
+    normals = rng.standard_normal((n_histories, length, len(survey.inputs)))
     for step in range(1, length):
         normals[:, step] = kept * normals[:, step - 1] + np.sqrt(1 - kept**2) * normals[:, step]
     levels = ndtr(normals).reshape(-1, len(survey.inputs))
     inputs = np.column_stack([each.quantiles(at) for each, at in zip(survey.inputs, levels.T, strict=True)])
     offsets = length * np.arange(n_histories + 1)
-    states = features.sweep(Rows(features.scaling.inputs(inputs), offsets))
+    scaling = features.scaling
+    inputs[:, scaling.n_numbers :] = inputs[:, scaling.n_numbers :].round()
+    inputs[rng.random(inputs.shape) < survey.missing] = np.nan
+    states = features.sweep(Rows(scaling.inputs(RawRows(inputs, offsets)), offsets))
     return (
         states
         if task.per_entity

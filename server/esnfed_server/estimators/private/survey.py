@@ -1,19 +1,18 @@
 """A first private look: how many units there are, and where within its public range each column lies."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from esnfed_core.arrays import Floats
+from esnfed_core.arrays import Floats, Integers
 from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks
-from esnfed_core.preparation.scaling import Scaling
-from esnfed_core.statistics.noisy.base import MAX_KNOTS
 from esnfed_core.statistics.noisy.marginals import CROSSING_WEIGHT, LOG_LENGTH_KNOTS, Marginals
 from esnfed_core.statistics.noisy.spacing import GAP_BINS, GAP_BINS_PER_OCTAVE, Spacing
 from esnfed_core.tasks import Task
-from esnfed_protocols.job import Job
 from esnfed_server.estimators.private.budget import MARGINALS_SHARE, SPACING_SHARE, NoisySums
+from esnfed_server.estimators.private.ranges import find_ranges
 
 _KNOTS = 21
 _WASHOUT, _WASHOUT_OF_AVERAGES = 25, 60
@@ -22,10 +21,7 @@ _SHORT_HISTORY = 50
 # Units over the noise on a count, from which a histogram is sharp.
 _AMPLE_SIGNAL = 150
 _LEVELS = (np.arange(400) + 0.5) / 400
-# The skewness from which a column counts as an amount with a heavy tail.
-_HEAVY_TAIL = 1.1
-# Clipped training says little of rarer values, so inputs stop this many spreads from their mean.
-_FARTHEST = 6
+_CLEAR_OF_NOISE = 3.5  # deviations
 
 
 @dataclass(frozen=True)
@@ -52,6 +48,10 @@ class Marginal:
         values: Floats = np.interp(levels.clip(self.trim, 1 - self.trim), below, edges)
         return values
 
+    def typical(self) -> Floats:
+        """Values that stand for equal shares."""
+        return self.quantiles(_LEVELS)
+
     def mean(self) -> float:
         return float(self.quantiles(_LEVELS).mean())
 
@@ -67,7 +67,10 @@ class Survey:
     n_rows: float  # behind one unit's examples
     inputs: list[Marginal]
     persistence: Floats  # each input's correlation with its previous value
+    missing: Floats  # each input's share of gaps, where that stands out from the noise
     target: Marginal  # to classify, its knots are the classes' numbers
+
+    bounds: Sequence[tuple[float, float]] = ()  # of the inputs and the target, given or found
 
     @property
     def is_short(self) -> bool:
@@ -78,12 +81,22 @@ class Survey:
 def take_survey(noisy: NoisySums) -> Survey:
     """Two histograms of each column. The second has its knots where the first found the data."""
     blocks, short = (None, None) if noisy.job.data.entity is not None else _cut_series(noisy)
+    job, found = noisy.job, find_ranges(noisy, short, _KNOTS)
+    # A column that is too sparse to find is taken for a flag.
+    ranges = dict.fromkeys(job.data.inputs, (0.0, 1.0)) | job.privacy.ranges
+    ranges |= {name: (knots[0], knots[-1]) for name, knots in found.items()}
+    ranges |= {name: (0, len(levels)) for name, levels in job.data.categories.items()}
+    bounds, names = (
+        job.task.bounds(job.data, ranges),
+        [*job.input_names, None if job.task.reads_target else job.data.target],
+    )
     priors = np.array(
         [
-            _prior_knots(*bounds, _KNOTS)
-            for bounds in noisy.job.task.bounds(noisy.job.data, noisy.job.privacy.ranges)
+            found[name] if name in found else _prior_knots(*each, _KNOTS)
+            for name, each in zip(names, bounds, strict=True)
         ]
     )
+    priors[job.n_numbers : -1] = _level_knots(job.n_levels, _KNOTS)
     first, signal = _look(noisy, short, priors, MARGINALS_SHARE)
     # Where data is scarce the baseline is the likely result, so its mean and scaling get more of the budget.
     boost = float(np.clip(_AMPLE_SIGNAL / signal, 1, 3))
@@ -92,7 +105,8 @@ def take_survey(noisy: NoisySums) -> Survey:
         _zoomed(each, prior, n_knots)
         for each, prior in zip([*first.inputs, first.target], priors, strict=True)
     ]
-    survey = _look(noisy, short, np.array(knots), MARGINALS_SHARE * boost**2)[0]
+    knots[job.n_numbers : -1] = _level_knots(job.n_levels, n_knots)
+    survey = replace(_look(noisy, short, np.array(knots), MARGINALS_SHARE * boost**2)[0], bounds=bounds)
     if blocks is None or short is None:
         return survey
     n_units = survey.n_units * short.span / blocks.span
@@ -111,33 +125,18 @@ def _look(noisy: NoisySums, blocks: Blocks | None, knots: Floats, share: float) 
     n_units = max(float(np.average(totals, weights=precisions)), 1.0)
     task = noisy.job.task
     target_knots = np.arange(float(len(task.labels))) if task.labels else knots[-1]
-    *inputs, target, lengths = (
-        Marginal.from_counts(places, each, n_units, deviation)
-        for places, each in zip([*knots[:-1], target_knots, LOG_LENGTH_KNOTS], histograms, strict=True)
-    )
+    gaps = counts["inputs"][:, -1]
+    missing = (gaps * (gaps > _CLEAR_OF_NOISE * deviation) / n_units).clip(0, 0.95)
+    inputs = [
+        Marginal.from_counts(places, each[:-1], n_units * (1 - share), deviation)
+        for places, each, share in zip(knots, counts["inputs"], missing, strict=False)
+    ]
+    target = Marginal.from_counts(target_knots, counts["target"], n_units, deviation)
+    lengths = Marginal.from_counts(LOG_LENGTH_KNOTS, counts["lengths"], n_units, deviation)
     persistence = _persistence(inputs, counts["crossings"] / CROSSING_WEIGHT / n_units)
-    return Survey(blocks, n_units, math.exp(lengths.mean()), inputs, persistence, target), n_units / deviation
-
-
-def choose_scaling(survey: Survey, job: Job) -> Scaling:
-    """Inputs are clipped and standardised. To classify, heavy tails are squashed first."""
-    knots, levels = [], []
-    for marginal, bounds in zip(survey.inputs, job.task.bounds(job.data, job.privacy.ranges), strict=False):
-        typical, spread = marginal.quantiles(_LEVELS), marginal.spread()
-        low, high = np.clip(typical.mean() + _FARTHEST * spread * np.array([-1, 1]), *bounds)
-        places = values = np.linspace(low, high, MAX_KNOTS)
-        skewness = (((typical - typical.mean()) / spread) ** 3).mean()
-        if job.task.gives_probabilities and abs(skewness) > _HEAVY_TAIL:
-            knee = max(float(np.median(np.abs(typical))) / 2, spread / 50)
-            low, high = np.arcsinh(np.array(bounds) / knee)
-            places = knee * np.sinh(np.linspace(low, high, MAX_KNOTS))
-            values, typical = np.arcsinh(places / knee), np.arcsinh(typical / knee)
-            spread = max(float(typical.std()), 0.1)
-        knots.append(places)
-        levels.append((values - typical.mean()) / spread)
-    center, scale = np.array([(each.mean(), each.spread()) for each in survey.inputs]).T.copy()
-    target = np.array(job.task.target_scaling(survey.target.mean(), survey.target.spread()))
-    return Scaling(center, scale, target[:1], target[1:], np.array(knots), np.array(levels))
+    return Survey(
+        blocks, n_units, math.exp(lengths.mean()), inputs, persistence, missing, target
+    ), n_units / deviation
 
 
 def _cut_series(noisy: NoisySums) -> tuple[Blocks, Blocks]:
@@ -173,6 +172,11 @@ def _prior_knots(low: float, high: float, count: int) -> Floats:
     values[[0, -1]] = low, high
     places = (values - low) / (high - low) + np.linspace(0, 1, len(bent))
     return np.interp(np.linspace(0, 2, count), places, np.maximum.accumulate(values))
+
+
+def _level_knots(n_levels: Integers, count: int) -> Floats:
+    """A knot on each of a category's levels, if there are knots enough."""
+    return np.linspace(0, np.maximum(n_levels, count) - 1, count, axis=1)
 
 
 def _zoomed(marginal: Marginal, prior: Floats, count: int) -> Floats:
