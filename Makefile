@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable
 
-.PHONY: demo install test test-slow test-compose lint
+.PHONY: demo install test test-slow test-compose test-kubernetes lint
 
 demo: install
 	$(BIN)/esnfed demo
@@ -18,6 +18,9 @@ test-slow: .venv/.tests
 
 test-compose: .venv/.tests
 	$(BIN)/pytest -q -m compose
+
+test-kubernetes: .venv/.tests
+	$(BIN)/pytest -q -m kubernetes
 
 lint: .venv/.tests
 	$(BIN)/ruff check .

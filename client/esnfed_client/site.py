@@ -131,14 +131,14 @@ class Site:
         workspace = GuardedWorkspace(proposal, self.identity, self._data, self.policy, self.folder)
         obstacles = {str(error): error for error in workspace.obstacles(may_read=not on_other_roster)}
         refusals = tuple(self._refuse(proposal, error).detail for error in obstacles.values())
-        low_disk = "its disk is nearly full. Its operator should free some space"
+        if is_nearly_full(self.folder):
+            refusals += ("its disk is nearly full. Its operator should free some space",)
         checked = m.Checked(
             release=m.release(),
             time=now,
             min_cohort=self.policy.min_cohort,
             on_other_roster=on_other_roster,
             refusals=refusals,
-            warnings=(low_disk,) if is_nearly_full(self.folder) else (),
         )
         return Served(checked, "would refuse" if refusals or on_other_roster else "would accept")
 

@@ -97,7 +97,6 @@ class Checked(Wire):
     min_cohort: int = Field(ge=1, lt=1 << 16)
     on_other_roster: bool
     refusals: Reasons
-    warnings: Reasons
 
 
 class Answered(Wire):

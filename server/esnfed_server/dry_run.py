@@ -60,7 +60,7 @@ def dry_run(
 
 
 def _verdict(reply: m.Checked, asked_at: float) -> SiteVerdict:
-    notes = [*reply.refusals, *reply.warnings]
+    notes = list(reply.refusals)
     # The site read its clock at some moment between the question and now.
     ahead, behind = reply.time - time.time(), asked_at - reply.time
     if ahead > _MOST_SECONDS_AHEAD or behind > _MOST_SECONDS_BEHIND:
