@@ -82,12 +82,12 @@ def test_the_page_leads_from_nothing_to_a_trained_model(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = (ROOT / "deploy" / "systemd" / "esnfed@.service").read_text()
-    (tmp_path / "esnfed@.service").write_text(
-        unit.replace("/opt/esnfed/bin", os.fspath(Path(sys.executable).parent))
+def test_systemd_accepts_the_units(tmp_path):
+    for unit in (ROOT / "deploy" / "systemd").iterdir():
+        text = unit.read_text().replace("/opt/esnfed/bin", os.fspath(Path(sys.executable).parent))
+        (tmp_path / unit.name).write_text(text)
+    checked = subprocess.run(
+        ["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True
     )
-    command = ["systemd-analyze", "verify", tmp_path / "esnfed@.service"]
-    checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == 0
-    assert "esnfed@" not in checked.stderr
+    assert "esnfed" not in checked.stderr
