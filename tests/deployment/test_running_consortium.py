@@ -2,13 +2,16 @@
 
 import http.client
 import os
+import re
 import ssl
+from datetime import UTC, datetime, timedelta
 from unittest import mock
 from urllib.parse import urlsplit
 
 import httpx
 import psutil
 import pytest
+from flwr.supernode import node_auth_http_interceptor as signer
 
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.adapter import control as control_module
@@ -225,3 +228,33 @@ def test_a_site_with_another_roster_is_named(running, tmp_path):
             running.train(JOB, tmp_path)
     finally:
         kit.roster_file.write_bytes(pinned.to_toml())
+
+
+def test_the_hub_tells_of_a_wrong_clock_only_if_the_site_has_signed_it(running, tmp_path):
+    late = create_site(tmp_path, "late")
+    add_sites(running.hub, [late.card()])
+
+    def seen_after_logging_in(fleet):
+        with pytest.raises(httpx.HTTPStatusError, match="401"):
+            fleet.log_in()
+        with control_module.control(running.hub) as hub:
+            return str(hub.presence()["late"])
+
+    try:
+        wait_until(lambda: "Site late: absent" in esnfed("hub", "status", running.hub.folder).stdout)
+        fleet = Fleet(running.hub.consortium(), late.node_key())
+        with mock.patch.object(signer, "now", lambda: datetime.now(UTC) + timedelta(seconds=600.4)):
+            with mock.patch.object(signer, "sign_message", lambda *_: b"forged"):
+                assert seen_after_logging_in(fleet).startswith("absent")
+            assert re.search(r"^refused .* clock is (600|59\d) s ahead", seen_after_logging_in(fleet))
+    finally:
+        revoke_site(running.hub, "late")
+
+
+def test_a_dry_run_leaves_no_run_at_the_hub(running, tmp_path):
+    before = set(running.hub.runs.iterdir())
+    unapproved = write_job(tmp_path / "job.toml", make_job(reservoir={"size": 7}))
+    done = esnfed("train", running.hub.folder, unapproved, "--out", tmp_path / "out", "--dry-run")
+    assert (done.returncode, done.stdout.count("esnfed site approve")) == (1, 3)
+    assert set(running.hub.runs.iterdir()) == before
+    assert not (tmp_path / "out").exists()
