@@ -115,7 +115,7 @@ class Request:
     need_target: bool = True
     lenient: bool = False
     scoring: bool = False
-    group: str | None = None
+    group: str | None = None  # as the file spells it, because it is none of the job's columns
     keep_blank: bool = False
     exploring: bool = False  # text stays text, and a column of a type that cannot be read is blank
 
@@ -135,10 +135,12 @@ class Request:
         def find(name: str | None, required: bool = True) -> int | None:
             position = None if name is None else _position(self._own(name), header, origin)
             if position is None and name is not None and required:
-                raise self._absent(name, header, origin)
+                raise self._absent(name, self._own(name), header, origin)
             return position
 
-        time, held_out, group = find(data.time), find(data.held_out, self.need_target), find(self.group)
+        time, held_out, group = find(data.time), find(data.held_out, self.need_target), None
+        if self.group is not None and (group := _position(self.group, header, origin)) is None:
+            raise self._absent(self.group, self.group, header, origin)
         if self.hints.wide and None in (find(data.entity, False), find(data.target, False)):
             entities = self._entities(header, (time, held_out, group), origin)
             return Positions(time, None, held_out, group, entities, wide=True)
@@ -170,8 +172,7 @@ class Request:
             raise EsnfedError(f"{origin} has {count} columns named {name!r}. Rename or remove one.")
         return dict(named)
 
-    def _absent(self, name: str, header: Sequence[str], origin: str) -> EsnfedError:
-        own = self._own(name)
+    def _absent(self, name: str, own: str, header: Sequence[str], origin: str) -> EsnfedError:
         present = {fold(cell): cell.strip() for cell in header if cell.strip()}
         nearest = difflib.get_close_matches(fold(own), present, n=1)
         listed = ", ".join(repr(cell[:40]) for cell in list(present.values())[:20]) or "none"

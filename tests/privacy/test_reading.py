@@ -6,7 +6,7 @@ import pytest
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables import read_panel
-from esnfed_core.tables.settings import DataSettings
+from esnfed_core.tables.settings import DataSettings, FileSettings
 
 DATA = DataSettings(entity="name", inputs=("pay",), target="y")
 PEOPLE = pl.DataFrame({"name": ["Ada", "Bob"], "pay": [5200, 3100], "y": [1, 0]})
@@ -101,3 +101,12 @@ def test_one_record_does_not_decide_whether_an_unnamed_column_exists(tmp_path, z
 def test_a_year_of_zeros_is_no_time(tmp_path, never):
     rows = others_rows(tmp_path, ["Ada,2024-01-11,1,0", f"Bob,{never},1,0"], TIMED)
     assert [name for name, *_ in rows] == ["Ada"]
+
+
+def test_the_customer_column_is_the_files_own_whatever_a_job_calls_others():
+    """The job's "id" is this file's account, and the file's own "id" is its customer."""
+    table = PEOPLE.rename({"name": "account"}).with_columns(id=pl.lit("one owner"))
+    data, file = DATA.model_copy(update={"entity": "id"}), FileSettings(columns={"id": "account"})
+    assert read_panel(table, data, file=file, lenient=True, group="id").groups.to_list() == ["one owner"] * 2
+    with pytest.raises(EsnfedError, match="no column 'id'"):
+        read_panel(table.drop("id"), data, file=file, lenient=True, group="id")
