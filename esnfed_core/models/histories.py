@@ -113,8 +113,10 @@ class Histories:
             array[places] = update
 
     def save(self, path: Path) -> None:
-        header = {"model": _fingerprint(self._model), "entities": list(self._places), "time": self._time_type}
+        header = {"model": _fingerprint(self._model), "time": self._time_type}
         arrays = {str(at): array[: len(self._places)] for at, array in enumerate(self._arrays)}
+        # A header cannot hold millions of ids.
+        arrays["ids"] = np.frombuffer(json.dumps(list(self._places)).encode(), np.uint8)
         write_atomically({path: stored.pack("state", FORMAT_VERSION, header, arrays)}, private=True)
 
     @classmethod
@@ -123,7 +125,9 @@ class Histories:
         if header["model"] != _fingerprint(model):
             raise EsnfedError(f"{path} belongs to another model. Score all rows into a new state file.")
         histories = cls(model)
-        histories._places = {entity: place for place, entity in enumerate(header["entities"])}
+        # Format 1 kept the ids in its header.
+        ids = json.loads(arrays.pop("ids").tobytes()) if "ids" in arrays else header["entities"]
+        histories._places = {entity: place for place, entity in enumerate(ids)}
         known = History.from_list([arrays[str(at)].copy() for at in range(len(arrays))])
         recent = model.scaling.blank_memory(len(known.seen))
         if known.recent.shape != recent.shape:

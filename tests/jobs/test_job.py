@@ -31,6 +31,7 @@ def test_a_job_survives_json():
         ({"data": CREDIT_COLUMNS | {"inputs": "bill"}}, "data.inputs should be a list"),
         ({"data": CREDIT_COLUMNS | {"inputs": ["default"]}}, "told the answer"),
         ({"data": NARMA_JOB["data"]}, "Set data.entity"),
+        ({"privacy": {"ranges": {"bill": [0, 1]}}}, "do nothing without epsilon"),
         ({"validation": {"folds": 1}}, "one fold cannot choose"),
         ({"version": 2, "novelty": 1}, "Upgrade"),
     ],

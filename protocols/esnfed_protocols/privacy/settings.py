@@ -29,6 +29,10 @@ class PrivacySettings(Settings):
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
+        if self.ranges and self.epsilon is None:
+            raise ValueError(
+                "ranges do nothing without epsilon: this job is not private. Set it, or remove them."
+            )
         for name, (low, high) in self.ranges.items():
             if not (low + 1 / _LARGEST_BOUND < high and max(-low, high) <= _LARGEST_BOUND):
                 raise ValueError(
