@@ -86,6 +86,7 @@ def provision(
 def _print_dry_run(kit: "HubKit", job: "Job", answers: bytes) -> None:
     from esnfed_deploy.adapter.control import control
     from esnfed_server.dry_run import DryRun
+    from esnfed_server.traffic import upload_estimate
 
     found = DryRun.model_validate_json(answers)
     with control(kit) as hub:
@@ -97,10 +98,15 @@ def _print_dry_run(kit: "HubKit", job: "Job", answers: bytes) -> None:
         if verdict.answer == "does not answer" and (seen := presence.get(name)):
             is_logged_in = seen.state == "connected"
             print("- It is logged in, so read its log." if is_logged_in else f"- It is {seen}")
-    if job.privacy.epsilon is None:
-        print("The job is exact, so it would spend no ε.")
-    else:
-        print(f"Each site would spend ε = {job.privacy.epsilon:g} at δ = {job.privacy.delta:g}.")
+    privacy = job.privacy
+    spend = (
+        "no ε, as the job is exact"
+        if privacy.epsilon is None
+        else f"ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
+    )
+    print(
+        f"Each site would send roughly {float(f'{upload_estimate(job):.2g}'):,.0f} bytes, and spend {spend}."
+    )
     if found.failure:
         raise (TryLater if found.try_later else EsnfedError)(f"The run would fail. {found.failure}")
     print("The run can start. This dry run has spent and released nothing.")

@@ -58,7 +58,7 @@ class GuardedWorkspace:
         return self._data_tag
 
     def obstacles(self, *, may_read: bool) -> Iterator[Exception]:
-        """All that would make `open` refuse. As there, a job that is refused never opens the table."""
+        """All that would stop the run at its start. As in `open`, a refused job never opens the table."""
         for check in (self._check_approval, self._check_budget):
             try:
                 check()
@@ -68,6 +68,8 @@ class GuardedWorkspace:
         try:
             if may_read:
                 _ = self._data_tag
+            if may_read and not self._private:
+                _ = self._workspace.dataset.parts  # refuses too few rows
         except Exception as error:
             yield error
 

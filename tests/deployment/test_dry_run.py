@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
 from esnfed_client.site import Site
@@ -12,8 +13,11 @@ from esnfed_protocols.digest import as_sent
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Identity, Roster
 from esnfed_server.dry_run import dry_run
+from esnfed_server.traffic import upload_estimate
+from esnfed_simulations import demo, simulate
 from support.fallible_sites import Consortium
 from support.private import private_job, table_for
+from support.samples import NARMA_JOB, autoregressive, forecast_job, narma_frame, series_frame
 
 JOB = private_job(entities=True, federation={"timeout": 0.05, "wait": 0.05})
 
@@ -63,7 +67,7 @@ def test_each_site_gives_all_its_reasons_with_their_fixes(sites, tmp_path):
 
 def test_a_job_that_is_not_approved_opens_no_table(sites):
     sites.replace("a", sites.tables["a"].drop("b"))
-    (note,) = ask(sites, private_job(entities=True, epsilon=None)).sites["a"].notes
+    (note,) = ask(sites, private_job(entities=True, epsilon=None, privacy={"ranges": {}})).sites["a"].notes
     assert "esnfed site approve" in note
 
 
@@ -95,6 +99,35 @@ def test_another_roster_a_wrong_clock_and_another_protocol_are_named(sites, tmp_
     assert "clock is 200 s behind" in found.sites["b"].notes[0]
     sites.tamper = lambda name, request, reply: b"esnfed 0.1.0".ljust(48) if name == "c" else reply
     assert "protocol 1" in ask(sites).sites["c"].notes[0]
+
+
+def test_too_few_rows_for_an_approved_job_are_foreseen(sites, tmp_path):
+    exact = private_job("classify", epsilon=None, privacy={"ranges": {}})
+    for name, rows in (("a", 30), ("b", 1000)):
+        Approvals(tmp_path / name).grant(exact)
+        sites.replace(name, table_for(exact, rows))
+    found = ask(sites, exact)
+    assert "Too few rows" in found.sites["a"].notes[0]
+    assert found.sites["b"].answer == "accepts"
+
+
+def test_a_reservoir_that_is_too_large_is_refused_beforehand(sites):
+    sites.replace("a", policy=Policy(require_entity="id", max_nodes=19))
+    assert "max_nodes" in ask(sites).sites["a"].notes[0]
+
+
+@pytest.mark.slow
+def test_the_estimate_is_near_what_a_site_then_sends(credit_sample):
+    credit = demo.JOB | {"data": demo.JOB["data"] | {"held_out": None}}
+    for job, table in (
+        (credit, credit_sample),
+        (credit | {"strategy": {"name": "logistic"}}, credit_sample),
+        (NARMA_JOB | {"reservoir": {"size": 150}}, narma_frame(3000)),
+        (forecast_job(), series_frame(autoregressive(3000, 0.9))),
+        (demo.PRIVATE_JOB, demo.credit_panel()),
+    ):
+        sent = simulate(job, table, sites=3).record["bytes"]["from_sites"] / 3
+        assert 1 / 3 < upload_estimate(Job.of(job)) / sent < 3, job
 
 
 def test_a_job_travels_without_the_keys_that_it_does_not_use():

@@ -213,6 +213,7 @@ class Policy(SettingsFile):
         for name, own in self.own_names(job).items():
             if self.columns is not None and own not in self.columns:
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")
+        self._check_nodes(max(job.reservoir.size or [0]) * max(job.reservoir.layers or [1]))
         for kind in job.strategy.unsummed_queries():
             self._check_kind(kind, summed=False)
 
@@ -229,12 +230,15 @@ class Policy(SettingsFile):
                 f'Choose another strategy, or ask its operator to add "{kind}" to {key}'
             )
 
-    def check_work(self, reservoirs: list[Reservoir], n_rows: int) -> None:
-        if (nodes := max((reservoir.size for reservoir in reservoirs), default=0)) > self.max_nodes:
+    def _check_nodes(self, nodes: int) -> None:
+        if nodes > self.max_nodes:
             raise Refusal(
                 f"a reservoir of {nodes:,} nodes is over its policy's max_nodes of {self.max_nodes:,}. "
                 "Lower reservoir.size"
             )
+
+    def check_work(self, reservoirs: list[Reservoir], n_rows: int) -> None:
+        self._check_nodes(max((reservoir.size for reservoir in reservoirs), default=0))
         # The message gives no figure, which would give away the number of rows.
         if n_rows * sum(r.n_weights + r.n_features**2 / 2 for r in reservoirs) > self.max_operations:
             raise Refusal("the query needs more than its policy's max_operations. Lower reservoir.size")
