@@ -57,7 +57,7 @@ def take_census(study: Study, sums: Sums, *, plain: bool = False) -> Census:
         linear = _standardised(study, sums, outline, fine, None)[0]
         errors = [TrainingSet(study, sums, Linear(each, None)).validate().error for each in (scaling, linear)]
         scaling = scaling if errors[0] < _CLEARLY_BETTER * errors[1] else linear
-    changes = Changes.of_all(n_numbers, recipe.lags, recipe.clips_changes)
+    changes = Changes.of_all(n_numbers, recipe)
     return Census(
         replace(scaling, changes=changes and _ranked(sums, scaling, changes)),
         round(total["count"][-1]),

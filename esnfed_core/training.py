@@ -14,6 +14,7 @@ from esnfed_core.pooled_grams import EXACTLY, TO_SOLVE, CohortSize, PooledGrams,
 from esnfed_core.precision import STANDARDISED, Precision
 from esnfed_core.solvers.losses import LossName, Probe, Totals
 from esnfed_core.solvers.ridge import Choice, solve_ridge
+from esnfed_core.solvers.signs import ridge_within_signs
 from esnfed_core.solvers.solution import Problem, Solution
 from esnfed_core.statistics.base import Features, Sums
 from esnfed_core.statistics.calibration import Calibration, FoldReadouts
@@ -46,6 +47,7 @@ class TrainingSet:
     def __post_init__(self) -> None:
         self.sent = Features.of(self.features)
         self.penalised = self.study.task.penalised(self.features)
+        self.signs = self.study.task.signs(self.study.data, self.features)
         self.n_folds = self.study.validation.folds
         self.pooled = PooledGrams(self.study, self.sums, self.sent, self.penalised, self.l2, self.size)
 
@@ -67,14 +69,24 @@ class TrainingSet:
 
     def ridge(self, n_parts: int) -> Fit:
         choice, gram = self.validate(), self.gram(n_parts, TO_SOLVE)
-        member = Member(self.features, solve_ridge(gram, self.penalised, choice.penalty))
+        free = solve_ridge(gram, self.penalised, choice.penalty)
+        member = Member(
+            self.features, ridge_within_signs(free, self.signs, gram, choice.penalty * self.penalised)
+        )
         return Fit((member,), {"l2": choice.penalty, "rounds": 1, "converged": True}, (choice.fold_weights,))
 
     def problem(self, margin: float = EXACTLY) -> Problem:
         """What a solver needs."""
         study, (_, grams, ridge, _) = self.study, self._validated(margin)
         return Problem(
-            self._losses, grams, self.n_folds, self.penalised, study.task.forward, ridge, study.refits
+            self._losses,
+            grams,
+            self.n_folds,
+            self.penalised,
+            study.task.forward,
+            ridge,
+            study.refits,
+            self.signs,
         )
 
     def fitted(self, solution: Solution, **more: Any) -> Fit:

@@ -32,6 +32,9 @@ def predict(
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Go on from this state if it exists, and update it.")
     ] = None,
+    reasons: Annotated[
+        int, typer.Option(metavar="N", help="Name the N inputs that raise each score most.")
+    ] = 0,
     policy: PolicyPath = None,
     language_model: LanguageModel = None,
 ) -> None:
@@ -47,9 +50,11 @@ def predict(
     scorer = None if state is None else trained.scorer(state if state.exists() else None)
     with notes_printed():
         if scorer is None:
-            predictions = trained.predict(data, file=file, link=_link(trained, language_model))
+            predictions = trained.predict(
+                data, file=file, link=_link(trained, language_model), reasons=reasons
+            )
         else:
-            predictions = scorer.score(data, file=file)
+            predictions = scorer.score(data, file=file, reasons=reasons)
     if predictions.is_empty():
         return typer.echo(f"No row is later than those already scored, so {out} is left as it was.")
     if scorer is not None and state is not None and not state.exists():
@@ -97,6 +102,27 @@ def evaluate(
     typer.echo(f"Wrote report.html and evaluation.json to {out}")
 
 
+def shift(
+    model: ModelPath,
+    data: DataPath,
+    rate: Annotated[
+        float, typer.Option(help="The long-run default rate over the first horizon, as in 0.02.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.safetensors", dir_okay=False, help="The new model.")],
+    policy: PolicyPath = None,
+) -> None:
+    """Shift a model so that its mean PD over a portfolio is a long-run default rate."""
+    from esnfed_core.models.model import load_model
+
+    if out.exists():
+        raise EsnfedError(f"{out} exists, and would be lost. Choose another name.")
+    with notes_printed():
+        shifted = load_model(model).shifted_to(rate, data, file=file_settings(policy))
+    shifted.save(out)
+    typer.echo("The mean PD was {before:.3%}, and is now {rate:.3%}.".format(**shifted.about["long_run"]))
+    typer.echo(f"Wrote {out}")
+
+
 def inspect(
     model: ModelPath, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
@@ -131,5 +157,5 @@ def _link(model: "Model", language_model: str | None) -> "Link | None":
 
 
 def register(app: typer.Typer) -> None:
-    for command in (predict, evaluate, inspect):
+    for command in (predict, evaluate, shift, inspect):
         app.command()(command)

@@ -1,7 +1,7 @@
 """Commands that run a whole federation on this machine."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -57,18 +57,20 @@ def _print_run(run: "Run", out: Path) -> None:
         measures = dict(list(measures_of(first).items())[:2])
         if len(run.model.task.labels or ()) > 2:
             measures = {"accuracy": "Accuracy", "brier": "Brier"}
-        header = [f"{name}\n{who}" for name in measures.values() for who in ("alone", "federated")]
+        models = {name: _models_of(own) for name, own in scores.items()}
+        header = [f"{name}\n{who}" for name in measures.values() for who in _models_of(first)]
         rows = (
-            [
-                name,
-                own["examples"],
-                *(each[key] for key in measures for each in (*own["baselines"].values(), own)),
-            ]
+            [name, own["examples"], *(each[key] for key in measures for each in models[name].values())]
             for name, own in scores.items()
         )
         print_table(["Site", "Held out", *header], rows)
     print_record(run.record)
     typer.echo(f"Wrote the model, run.json and report.html to {out}")
+
+
+def _models_of(own: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    (alone,) = own["baselines"].values()
+    return {"alone": alone, "shared": own} | ({"tuned": own["tuned"]} if "tuned" in own else {})
 
 
 def register(app: typer.Typer) -> None:

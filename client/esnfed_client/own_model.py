@@ -1,17 +1,22 @@
-"""Was it worth joining? The site's own answer, which stays with it."""
+"""Was it worth joining? The site's own answer and its own tuned model, which both stay with it."""
 
 import json
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.files import write_atomically
+from esnfed_core.models.adjusting import adjusted, adjustment_for, can_be_tuned
 from esnfed_core.models.model import MODEL_FILE, Model
-from esnfed_core.models.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
-from esnfed_core.report import ALONE, render_report
-from esnfed_core.scores.metric import Scores
+from esnfed_core.models.readouts import Member
+from esnfed_core.models.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, TUNED_FOLDER
+from esnfed_core.models.stability import profile, stability
+from esnfed_core.report import ALONE, SHARED, render_report
+from esnfed_core.scores.metric import Scores, Tallies
+from esnfed_core.solvers.tuning import Adjustment
 from esnfed_core.statistics.base import LocalSums
 from esnfed_core.training import TrainingSet
 
@@ -22,25 +27,61 @@ def write_own_report(
     folder: Path, files: Mapping[str, bytes], validated: Model, dataset: Dataset, notes: list[str]
 ) -> None:
     """`dataset` is the run's own, so `validated` never saw its held-out part. `notes` stay at the site."""
-    metrics, failure = _alone_against(validated, dataset)
-    if failure is not None:
-        notes = [f"The shared model fails badly here: {failure}. Check this site's data.", *notes]
-        logger.warning("%s", notes[0])
-    record = json.loads(files[RECORD_FILE]) | {"metrics": metrics}
-    record["notes"] = [*notes, *record["notes"]]
-    page = render_report(Model.from_bytes(files[MODEL_FILE]), record, audience="site")
-    scores = json.dumps(metrics, indent=1)
-    write_atomically(
-        {folder / REPORT_FILE: page.encode(), folder / OWN_SCORES_FILE: scores.encode()}, private=True
-    )
+    shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
+    record |= {"notes": [*notes, *record["notes"]], "metrics": None}
+    adjustment = adjustment_for(validated, dataset) if can_be_tuned(validated) else None
+    tuned = None if adjustment is None else adjusted(validated, adjustment)
+    own_profile = {} if tuned is None else profile(tuned, dataset, dataset.training)
+    tuned_record = record | {"notes": [], "fit": {}, "trials": []}
+    if dataset.study.holds_out and not validated.needs_link:
+        comparison = replace(validated, baselines={ALONE: _alone(validated, dataset)})
+        record["metrics"], failure = _scores(
+            comparison, dataset, profile(validated, dataset, dataset.training)
+        )
+        if failure is not None:
+            record["notes"].insert(
+                0, f"The shared model fails badly here: {failure}. Check this site's data."
+            )
+            logger.warning("%s", record["notes"][0])
+        if tuned is not None:
+            comparison = replace(tuned, baselines={**comparison.baselines, SHARED: validated.members[0]})
+            record["metrics"]["tuned"] = tuned_record["metrics"] = _scores(comparison, dataset, own_profile)[
+                0
+            ]
+    written = {
+        folder / REPORT_FILE: render_report(shared, record, "site").encode(),
+        folder / OWN_SCORES_FILE: json.dumps(record["metrics"], indent=1).encode(),
+    }
+    if adjustment is not None:
+        about = _about_tuned(shared, adjustment)
+        kept = replace(adjusted(shared, adjustment), about=about, profile=own_profile)
+        written[folder / TUNED_FOLDER / MODEL_FILE] = kept.to_bytes()
+        written[folder / TUNED_FOLDER / REPORT_FILE] = render_report(kept, tuned_record, "tuned").encode()
+    write_atomically(written, private=True)
 
 
-def _alone_against(federated: Model, dataset: Dataset) -> tuple[Scores | None, str | None]:
-    """Alone is ridge on the federation's features, with this site's rows, penalty and calibration."""
-    if not dataset.study.holds_out or federated.needs_link:
-        return None, None
+def _alone(federated: Model, dataset: Dataset) -> Member:
+    """Ridge on the federation's features, with this site's rows, penalty and calibration."""
     own = TrainingSet(dataset.study, LocalSums(dataset), federated.members[0].features)
     fit = replace(own.ridge(own.n_folds), is_calibrated=not federated.task.gives_probabilities)
-    comparison = replace(federated, baselines={ALONE: own.calibrated(fit)[0][0]})
-    tallies = comparison.tally(dataset, dataset.held_out)
-    return comparison.summarise(tallies), comparison.failure(dataset, tallies)
+    return own.calibrated(fit)[0][0]
+
+
+def _scores(model: Model, dataset: Dataset, training: Tallies) -> tuple[Scores, str | None]:
+    """On the held-out part, and how the model fails there if it does so badly."""
+    answers = model.answers(dataset, dataset.held_out)
+    tallies = model.tally(dataset, dataset.held_out, answers)
+    scores = model.summarise(tallies) | stability(
+        model, training, profile(model, dataset, dataset.held_out, answers)
+    )
+    return scores, model.failure(dataset, tallies)
+
+
+def _about_tuned(shared: Model, adjustment: Adjustment) -> dict[str, Any]:
+    """The run's guarantee does not cover what was then learnt from this site's rows, without noise."""
+    privacy = {"epsilon": None, "delta": None, "disclosed": ["It was tuned to one site's own records."]}
+    return {
+        **shared.about,
+        "privacy": {"secure_aggregation": shared.about["privacy"]["secure_aggregation"], **privacy},
+        "tuned": {"slope": adjustment.slope, "l2": adjustment.penalty},
+    }

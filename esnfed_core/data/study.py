@@ -70,7 +70,7 @@ class Study(SettingsFile):
         data = self.data.model_dump(
             mode="json", exclude_defaults=True, exclude={"held_out", *Hints.model_fields}
         )
-        task = self.task.model_dump(mode="json", exclude_defaults=True, exclude={"coverage"})
+        task = self.task.model_dump(mode="json", exclude_defaults=True, exclude={"grades", "coverage"})
         return {"data": data, "task": task}
 
     def changed_since(self, subject: Mapping[str, Any]) -> list[str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Floats, Integers
 from esnfed_core.preparation.scaling import Scaling
@@ -100,6 +102,11 @@ class FeatureMap(ABC):
     def product(self, rows: Rows, weights: Floats, keep_states: bool = False) -> tuple[Floats, Floats | None]:
         """Z · weights, each row rounded by itself, and the histories' end states if they are wanted."""
         return product_of(self.sweep(rows), weights), rows.states
+
+    def node_product(self, rows: Rows, weights: Floats) -> Floats:
+        """The nodes' share of Z · weights. Reasons take it once for each input, so it may be rough."""
+        is_node = np.array([column.role == "node" for column in self.columns])
+        return self.product(rows, weights * is_node[:, None])[0]
 
     @property
     def holds_z(self) -> bool:

@@ -73,7 +73,10 @@ class Scorecard(FeatureMap):
 
     def row_columns(self) -> list[Column]:
         prepared = self.scaling.columns
-        return [Column("constant"), *(Column("ramp", prepared[at].source) for at in self.of_columns)]
+        return [
+            Column("constant"),
+            *(Column(prepared[at].role, prepared[at].source) for at in self.of_columns),
+        ]
 
     def without_nodes(self) -> Self:
         return self

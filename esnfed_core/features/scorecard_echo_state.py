@@ -34,6 +34,7 @@ RESERVOIR_DEFAULTS = {
 _ATTENTION_TO_CHANGES = 0.5
 _ATTENTION_TO_FLAGS = 0.2
 _MOST_STEPS_TO_SETTLE, _SETTLED = 64, 1e-8
+_ROUGH_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +49,14 @@ class ScorecardEchoState(FeatureMap):
             raise Refusal("The reservoir does not have the job's number of inputs.")
 
     @classmethod
-    def of(cls, scaling: Scaling, pool: str | None, settings: ReservoirSettings) -> Self:
+    def of(
+        cls, scaling: Scaling, pool: str | None, settings: ReservoirSettings, unheard: tuple[int, ...] = ()
+    ) -> Self:
         """A reservoir from a file hears the numbers' levels alone."""
         n_inputs = scaling.n_numbers if settings.file else scaling.width
-        return cls(scaling, pool, Scorecard.of(scaling, pool), settings.build(n_inputs, _attention(scaling)))
+        return cls(
+            scaling, pool, Scorecard.of(scaling, pool), settings.build(n_inputs, _attention(scaling, unheard))
+        )
 
     @classmethod
     def from_arrays(cls, scaling: Scaling, pool: str | None, arrays: Arrays) -> Self:
@@ -78,6 +83,17 @@ class ScorecardEchoState(FeatureMap):
         features, states = self._swept(rows)
         return product_of(features, weights), states
 
+    def node_product(self, rows: Rows, weights: Floats) -> Floats:
+        reservoir, heard = self.reservoir, rows.inputs[:, : self.reservoir.n_inputs]
+        starts, n_plain = self._starts(heard, rows, _ROUGH_STEPS), reservoir.n_features - reservoir.size
+        on_nodes = weights[[column.role == "node" for column in self.columns]]
+        own = np.pad(on_nodes[: reservoir.size], ((n_plain, 0), (0, 0)))
+        if self.pool is None:
+            return reservoir.read_out(heard, rows.offsets, own, starts, keep_states=False)[0]
+        if self.pool == "both":
+            own = np.vstack([own, np.pad(on_nodes[reservoir.size :], ((n_plain - 1, 0), (0, 0)))])
+        return product_of(reservoir.pooled(heard, rows.offsets, self.pool, states=starts), own)
+
     def _swept(self, rows: Rows) -> tuple[Floats, Floats | None]:
         heard = np.ascontiguousarray(rows.inputs[:, : self.reservoir.n_inputs])
         starts, size = self._starts(heard, rows), self.reservoir.size
@@ -94,7 +110,7 @@ class ScorecardEchoState(FeatureMap):
             parts[:1] = ramps[:, :half], nodes[:, end - size : end], ramps[:, half:]
         return np.hstack(parts), None
 
-    def _starts(self, heard: Floats, rows: Rows) -> Floats:
+    def _starts(self, heard: Floats, rows: Rows, most_steps: int = _MOST_STEPS_TO_SETTLE) -> Floats:
         """A state of zeros is that of an entity with no earlier rows."""
         starts = (
             np.zeros((len(rows.offsets) - 1, self.reservoir.size))
@@ -104,6 +120,7 @@ class ScorecardEchoState(FeatureMap):
         new = np.flatnonzero(~starts.any(axis=1))
         if len(new):
             unleaky, steps = self._settling
+            steps = min(steps, most_steps)
             repeated = heard[np.repeat(rows.offsets[new], steps)]
             starts[new] = unleaky.end_states(repeated, np.arange(len(new) + 1) * steps)
         return starts
@@ -123,11 +140,12 @@ class ScorecardEchoState(FeatureMap):
         return Reservoir.from_arrays(arrays | {"leaks": np.ones(size)}), steps
 
 
-def _attention(scaling: Scaling) -> Floats:
+def _attention(scaling: Scaling, unheard: tuple[int, ...]) -> Floats:
     """The chance, up to a factor, that a node hears each column."""
     n_lags = len(scaling.changes.distinct_lags) if scaling.changes else 1
     shares = {"input": 1, "change": _ATTENTION_TO_CHANGES / n_lags, "missing": _ATTENTION_TO_FLAGS}
     attention = np.array([shares.get(column.role, 0) for column in scaling.columns], np.float64)
     levels = slice(scaling.n_numbers, scaling.n_numbers + scaling.n_levels.sum())
     attention[levels] = 1 / np.repeat(scaling.n_levels, scaling.n_levels)
+    attention[[column.source in unheard for column in scaling.columns]] = 0
     return attention

@@ -10,8 +10,9 @@ from esnfed_core import stored
 from esnfed_core.data.study import Study
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
+from esnfed_core.models.adjusting import shifted
 from esnfed_core.models.readouts import Link, Member, Readouts
-from esnfed_core.models.scoring import Scorer, predict
+from esnfed_core.models.scoring import Scorer, dataset_to_score, predict
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.tables import Source
 from esnfed_core.tables.settings import FileSettings
@@ -23,10 +24,14 @@ FORMAT_VERSION = 2
 
 class Model(Readouts):
     def predict(
-        self, source: Source, *, file: FileSettings | None = None, link: Link | None = None
+        self, source: Source, *, file: FileSettings | None = None, link: Link | None = None, reasons: int = 0
     ) -> pl.DataFrame:
         """Score a file or data frame: what `esnfed predict` writes."""
-        return predict(self, source, file, link)
+        return predict(self, source, file, link, reasons)
+
+    def shifted_to(self, rate: float, source: Source, *, file: FileSettings | None = None) -> Self:
+        """The model whose mean PD over these rows is `rate`, and which ranks them as this one does."""
+        return shifted(self, dataset_to_score(self, source, file), rate)
 
     def scorer(self, state: str | Path | None = None) -> Scorer:
         """Something that scores rows as they arrive, going on from a saved state if one is given."""
@@ -59,7 +64,7 @@ class Model(Readouts):
             "about": self.about,
         }
         arrays = stored.nested("scaling", self.scaling.to_arrays())
-        arrays |= stored.nested("attachment", self.attachments)
+        arrays |= stored.nested("attachment", self.attachments) | stored.nested("profile", self.profile)
         for group, members in (("member", self.members), ("baseline", self.baselines.values())):
             for number, member in enumerate(members):
                 arrays |= stored.nested(f"{group}{number}", member.to_arrays())
@@ -87,6 +92,7 @@ class Model(Readouts):
                 needs_link=header["needs_link"],
                 about=header["about"],
                 attachments=stored.within("attachment", arrays),
+                profile=stored.within("profile", arrays),
             )
         except (KeyError, TypeError, IndexError):
             raise EsnfedError(f"{origin} lacks a part that every model has. Train it again.") from None

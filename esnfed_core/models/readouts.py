@@ -56,6 +56,7 @@ class Readouts:
     needs_link: bool = False
     about: Mapping[str, Any] = field(default_factory=dict)  # how it was trained, as JSON values
     attachments: Arrays = field(default_factory=dict)  # a strategy's own arrays
+    profile: Arrays = field(default_factory=dict)  # of the training examples: see stability.py
 
     def __post_init__(self) -> None:
         n_outputs = len(self.levels) or self.task.n_targets

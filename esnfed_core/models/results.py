@@ -10,6 +10,8 @@ REPORT_FILE = "report.html"
 VALIDATED_FILE = "validated.safetensors"
 # A site's own scores, alone against federated. They never leave it.
 OWN_SCORES_FILE = "scores.json"
+# Where it keeps the model that it tuned to its own rows, and that one's report.
+TUNED_FOLDER = "tuned"
 # What a later run goes on from: the hub's pooled sums, and how far a site has read each entity.
 TOTALS_FILE = "totals.safetensors"
 BOOKMARK_FILE = "bookmark.safetensors"

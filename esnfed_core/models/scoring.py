@@ -13,6 +13,7 @@ from esnfed_core.arrays import Flags, Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError, EsnfedWarning
 from esnfed_core.models.cautions import caution
+from esnfed_core.models.effects import check_reasons, reasons_for
 from esnfed_core.models.histories import Histories
 from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.tables import Panel, Source, read_panel
@@ -38,8 +39,9 @@ class Scorer:
         """Whether any history has got past the model's warm-up."""
         return self._histories.longest > self.model.warm_up
 
-    def score(self, source: Source, *, file: FileSettings | None = None) -> pl.DataFrame:
+    def score(self, source: Source, *, file: FileSettings | None = None, reasons: int = 0) -> pl.DataFrame:
         """Score the rows that are later than those already seen. There may be none."""
+        check_reasons(self.model, reasons)
         panel = _read(self.model, source, file)
         if self.model.scaling.bounds is None:
             panel = complete_rows(panel, self._histories.knows(panel))
@@ -55,7 +57,7 @@ class Scorer:
         scores, ends = zip(
             *(dataset.advance(member.features, member.weights) for member in members), strict=True
         )
-        frame = _frame(self.model, dataset, self.model.blend(members, scores))
+        frame = _frame(self.model, dataset, self.model.blend(members, scores), reasons)
         history.recent = dataset.recent(self.model.scaling)
         history.seen, history.states = history.seen + np.diff(panel.offsets), list(ends)
         self._histories.remember(panel, history)
@@ -65,7 +67,10 @@ class Scorer:
         self._histories.save(Path(path))
 
 
-def predict(model: Readouts, source: Source, file: FileSettings | None, link: Link | None) -> pl.DataFrame:
+def predict(
+    model: Readouts, source: Source, file: FileSettings | None, link: Link | None, reasons: int
+) -> pl.DataFrame:
+    check_reasons(model, reasons)
     whole = _read(model, source, file)
     if model.task.reads_target and np.isnan(whole.target).all():
         raise EsnfedError(f"A forecast starts from past values of {model.data.target!r}. Give some.")
@@ -74,11 +79,19 @@ def predict(model: Readouts, source: Source, file: FileSettings | None, link: Li
     caution(model, panel)
     model.check_link(link)
     dataset = Dataset(model.study, panel)
-    scored = _frame(model, dataset, model.answers(dataset, link=link))
+    scored = _frame(model, dataset, model.answers(dataset, link=link), reasons)
     if not model.task.per_entity or whole.entities is None or panel.n_entities == whole.n_entities:
         return scored
     everyone = whole.entities.alias(scored.columns[0]).to_frame()
     return everyone.join(scored, on=scored.columns[0], how="left", maintain_order="left")
+
+
+def dataset_to_score(model: Readouts, source: Source, file: FileSettings | None) -> Dataset:
+    whole = _read(model, source, file)
+    panel = whole if model.scaling.bounds is not None else complete_rows(whole, False)
+    _say_what_is_lacking(model, whole, panel)
+    caution(model, panel)
+    return Dataset(model.study, panel)
 
 
 def _read(model: Readouts, source: Source, file: FileSettings | None) -> Panel:
@@ -140,9 +153,11 @@ def _outside(model: Readouts, dataset: Dataset) -> pl.Series:
     return pl.Series(outside.sum(axis=1))
 
 
-def _frame(model: Readouts, dataset: Dataset, answers: Floats) -> pl.DataFrame:
+def _frame(model: Readouts, dataset: Dataset, answers: Floats, reasons: int) -> pl.DataFrame:
     panel, data = dataset.panel, model.data
     columns = model.task.outputs(model, dataset.examples, answers, dataset.memory)
+    if reasons:
+        columns |= reasons_for(model, dataset, answers, reasons)
     if model.scaling.bounds is not None:
         columns["outside_range"] = _outside(model, dataset)
     keys = {data.entity: panel.entities}

@@ -13,6 +13,7 @@ import numpy as np
 
 from esnfed_core.arrays import Arrays, Floats, Integers
 from esnfed_core.preparation.histogram import TAIL
+from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.validity import require, whole_numbers
 
 MAX_LAG = 16
@@ -32,11 +33,13 @@ class Changes:
     clipped: bool
 
     @classmethod
-    def of_all(cls, n_numbers: int, lags: tuple[int, ...], clipped: bool) -> Self | None:
+    def of_all(cls, n_numbers: int, recipe: Recipe) -> Self | None:
         """Of each number at each lag, with knots that are yet to be found."""
-        count = n_numbers * len(lags)
-        inputs, knots = np.tile(np.arange(n_numbers), len(lags)), np.zeros((count, len(SCORES)))
-        return cls(inputs, np.repeat(lags, n_numbers), knots, clipped) if count else None
+        moving = np.setdiff1d(np.arange(n_numbers), recipe.steady)
+        inputs, lags = np.tile(moving, len(recipe.lags)), np.repeat(recipe.lags, len(moving))
+        return (
+            cls(inputs, lags, np.zeros((len(lags), len(SCORES))), recipe.clips_changes) if len(lags) else None
+        )
 
     @cached_property
     def distinct_lags(self) -> Integers:

@@ -25,6 +25,7 @@ class Recipe(NamedTuple):
     clips_changes: bool = False  # see Changes.clipped
     patience: int | None = None  # the periods for which a gap takes the latest value. None: always
     may_compress: bool = True  # signals are compressed only if that validates better
+    steady: tuple[int, ...] = ()  # numbers that act through their own curve alone: no change, and no node
 
 
 def has_heavy_tail(histogram: Histogram) -> bool:

@@ -8,20 +8,32 @@ import jinja2
 
 from esnfed_core.models.readouts import Readouts
 from esnfed_core.report.charts import charts_of
+from esnfed_core.report.inputs import inputs_of
 
-ALONE = "This site alone"
+ALONE, SHARED, TUNED = "This site alone", "Federated model", "Tuned to this site"
 
 
 def render_report(
-    model: Readouts, record: Mapping[str, Any], audience: Literal["hub", "site", "evaluation"] = "hub"
+    model: Readouts,
+    record: Mapping[str, Any],
+    audience: Literal["hub", "site", "tuned", "evaluation"] = "hub",
 ) -> str:
     """`record` is a run.json, or the like of one. Every name in it is escaped."""
-    own_name = "Federated model" if audience == "site" else "This model"
+    own_name = {"site": SHARED, "tuned": TUNED}.get(audience, "This model")
     metrics = record["metrics"]
     contenders = {own_name: metrics, **metrics["baselines"]} if metrics else {}
     charts = charts_of(contenders, record.get("fit", {}))
+    if "tuned" in (metrics or {}):
+        contenders[TUNED] = metrics["tuned"]
+    inputs = inputs_of(model, record)
     return _template().render(
-        model=model, record=record, audience=audience, metrics=metrics, contenders=contenders, charts=charts
+        model=model,
+        record=record,
+        audience=audience,
+        metrics=metrics,
+        contenders=contenders,
+        charts=charts,
+        inputs=inputs,
     )
 
 

@@ -170,7 +170,7 @@ def _sparse_feed(rng: "np.random.Generator", size: int, attention: Floats, most:
     waits, weights = np.transpose(draws, (1, 2, 0))
     ranks = np.argsort(np.argsort(waits / np.maximum(attention, 1e-300)))
     weights *= (ranks < counts[:, None]) & (attention > 0)
-    feed: Floats = weights / np.linalg.norm(weights, axis=1, keepdims=True)
+    feed: Floats = weights / np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-300)
     return feed
 
 

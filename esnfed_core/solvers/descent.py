@@ -14,6 +14,7 @@ import numpy as np
 from esnfed_core.arrays import Floats
 from esnfed_core.errors import EsnfedError
 from esnfed_core.solvers.losses import LossName, LossSums, Probe
+from esnfed_core.solvers.signs import within_signs
 from esnfed_core.solvers.solution import Solution
 
 EXACT, ROUGH = 1e-11, 1e-5
@@ -64,7 +65,10 @@ class Descent:
         l1: float = 0,
         tolerance: float = EXACT,
         usual_loss: float = np.inf,
+        signs: Floats | None = None,
     ) -> None:
+        self._signs = np.zeros((1, 1)) if signs is None else signs
+        start = replace(start, weights=np.where(self._signs * start.weights < 0, 0, start.weights))
         self.preconditioner, self.probe, self.l2, self.l1 = preconditioner, start, l2, l1
         self.tolerance, self.usual_loss = tolerance, usual_loss
         self.weights = start.weights
@@ -118,14 +122,21 @@ class Descent:
     def _newton_step(self, curvatures: Floats) -> Floats:
         if self.l1:
             return self._sparse_step(curvatures.item())
-        rest, shares = self._gradient.copy(), []
+        step = -self._solve(self._gradient, curvatures)
+        if self._signs.any():
+            aim = within_signs(self.weights + step, self._signs, lambda push: self._solve(push, curvatures))
+            step = aim - self.weights
+        return step
+
+    def _solve(self, gradient: Floats, curvatures: Floats) -> Floats:
+        rest, shares = gradient.copy(), []
         for step, change, curvature in reversed(self._pairs):
             shares.append(np.vdot(step, rest) / curvature)
             rest -= shares[-1] * change
         rest = self.preconditioner.solve(rest, curvatures, self.l2)
         for step, change, curvature in self._pairs:
             rest += (shares.pop() - np.vdot(change, rest) / curvature) * step
-        return -rest
+        return rest
 
     def _sparse_step(self, mean_curvature: float) -> Floats:
         """For one output: the same model of the curvature, written out, and minimised with the L1 penalty."""

@@ -38,6 +38,7 @@ def logistic(
         l2,
         0,
         EXACT if problem.is_final(n_parts) else ROUGH,
+        signs=problem.signs,
     )
     descend(problem.sums, "logistic", [descent], rounds)
     solution = outcome([descent], {"l2": l2}, search.rounds, earlier)

@@ -29,6 +29,7 @@ class Problem:
     forward: bool  # a forecast: validate forward in time, and shrink to zero unless clearly better
     ridge: Choice  # ridge's validation, from which the others start
     refits: bool = False  # a fit to the folds alone will only be scored, so it need not be exact
+    signs: Floats | None = None  # that the weights must have, where not 0
 
     @property
     def folds(self) -> Floats:

@@ -126,10 +126,14 @@ class Task(Settings):
     def recipe(self, data: DataSettings) -> Recipe:
         return Recipe()
 
-    def features(self, scaling: Scaling, reservoir: ReservoirSettings) -> FeatureMap:
+    def features(
+        self, scaling: Scaling, reservoir: ReservoirSettings, unheard: tuple[int, ...] = ()
+    ) -> FeatureMap:
+        """No node hears the inputs in `unheard`."""
         if scaling.cuts is not None:
-            return ScorecardEchoState.of(scaling, self.pooling, reservoir)
-        return EchoState(scaling, self.pooling, reservoir.build(scaling.width))
+            return ScorecardEchoState.of(scaling, self.pooling, reservoir, unheard)
+        heard = np.array([column.source not in unheard for column in scaling.columns], np.float64)
+        return EchoState(scaling, self.pooling, reservoir.build(scaling.width, heard if unheard else None))
 
     def challenger(self, features: FeatureMap) -> FeatureMap:
         """What the baselines see."""
@@ -157,6 +161,10 @@ class Task(Settings):
     def penalised(self, features: FeatureMap) -> Floats:
         """1 where the penalty acts. What it leaves free is what a model with no signal shrinks to."""
         return np.array([column.role != "constant" for column in features.columns], np.float64)
+
+    def signs(self, data: DataSettings, features: FeatureMap) -> Floats:
+        """A column with 1 where a weight may only raise the score, −1 where it may only lower it, or 0."""
+        return np.zeros((features.n_features, 1))
 
     def baselines(self, features: FeatureMap, folds: Floats) -> dict[str, Readout]:
         """The obvious alternatives, from the folds' Grams under a map that has no nodes."""

@@ -1,7 +1,7 @@
 """One label for each entity, taken from its last row and predicted from its whole history."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -15,23 +15,21 @@ from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.calibration import SCORE_EDGES, class_histograms, fit_probabilities, probabilities
 from esnfed_core.scores.classes import ClassMetric
-from esnfed_core.scores.grades import MasterScale
 from esnfed_core.scores.metric import Tallies
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
-from esnfed_core.tasks.base import Ranges, Task, Trained, Wording
+from esnfed_core.tasks.base import Ranges, Trained, Wording
 from esnfed_core.tasks.examples import Examples, Memory
+from esnfed_core.tasks.probability import ProbabilityTask
 from esnfed_core.tasks.splits import ValidationSettings, split_by_entity
 
 MAX_CLASSES = 1000
 
 
-class Classify(Task):
+class Classify(ProbabilityTask):
     kind: Literal["classify"]
     classes: Annotated[tuple[StrictInt | str, ...], Field(min_length=2, max_length=MAX_CLASSES)] = (0, 1)
     pool: Literal["last", "mean", "both"] = "both"
-
-    gives_probabilities: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -52,6 +50,10 @@ class Classify(Task):
     @property
     def n_targets(self) -> int:
         return len(self.classes)
+
+    @property
+    def gives_pd(self) -> bool:
+        return self.n_targets == 2
 
     @property
     def wording(self) -> Wording:
@@ -76,7 +78,7 @@ class Classify(Task):
         return bending | {"size": 100, "spectral_radius": 0.2, "leaking_rate": 0.8}
 
     def recipe(self, data: DataSettings) -> Recipe:
-        return Recipe(scorecard=True, lags=(1,), clips_changes=True)
+        return Recipe(scorecard=True, lags=(1,), clips_changes=True, steady=self.steady_inputs(data))
 
     def challenger(self, features: FeatureMap) -> FeatureMap:
         return Linear(features.scaling, features.pool)
@@ -101,13 +103,35 @@ class Classify(Task):
         return class_histograms(scores, examples.targets[chosen], SCORE_EDGES)
 
     def calibration(self, counts: Floats) -> Floats:
-        return fit_probabilities(counts)
+        calibration = fit_probabilities(counts)
+        if self.monotone and calibration[0, 0] < 0:
+            # Scores that rank backwards out of fold say nothing, and turning them over would break the rule.
+            sizes = counts.sum(axis=2) + 1
+            return np.array([np.zeros(2), np.log(sizes[:, 1] / sizes[:, 0])])
+        return calibration
 
     def answer(self, scores: Floats, calibration: Floats | None, scaling: Scaling) -> Floats:
         return probabilities(scores, calibration)
 
+    def log_odds(self, weights: Floats, calibration: Floats | None, constant: float) -> Floats:
+        if calibration is not None:
+            weights = weights * calibration[0] + np.eye(len(weights), 1) * calibration[1] / constant
+        if not self.gives_pd:
+            return np.asarray(weights - weights.mean(axis=1, keepdims=True))
+        # Calibrated columns are each a class's log-odds already, and so mirror each other.
+        return np.diff(weights) / (1 if calibration is None else 2)
+
+    def from_log_odds(self, weights: Floats) -> Floats:
+        return np.pad(weights, ((0, 0), (1, 0)))
+
+    def outcomes(self, examples: Examples) -> Floats:
+        return examples.targets[:, None]
+
+    def pds(self, answers: Floats) -> Floats:
+        return answers[:, 1]
+
     def metric(self, model: Trained) -> ClassMetric:
-        return ClassMetric(self.n_targets, MasterScale() if self.n_targets == 2 else None)
+        return ClassMetric(self.n_targets, self.master_scale if self.gives_pd else None)
 
     def tally(self, model: Trained, examples: Examples, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
         return self.metric(model).tally([each[chosen] for each in answers], examples.targets[chosen])
@@ -117,4 +141,6 @@ class Classify(Task):
     ) -> dict[str, pl.Series]:
         labels = pl.Series(self.classes, strict=False)
         columns = {f"p_{label}": pl.Series(column) for label, column in zip(labels, answers.T, strict=True)}
+        if self.grades:
+            columns["grade"] = pl.Series(self.master_scale.grade(self.pds(answers)))
         return {"prediction": labels.gather(answers.argmax(axis=1))} | columns

@@ -55,6 +55,13 @@ class Job(Study):
             raise ValueError("strategy.resume tells new rows by their time. Set data.time, in both runs.")
         if self.strategy.name == "ensemble" and self.reservoir.file is not None:
             raise ValueError("an ensemble draws a reservoir for each site. Remove reservoir.file.")
+        if self.task.recipe(self.data).steady:
+            if self.strategy.name not in ("ridge", "logistic"):
+                raise ValueError(f'{self.strategy.name} cannot obey task.monotone. Use "logistic".')
+            if self.reservoir.file is not None:
+                raise ValueError(
+                    "task.monotone needs nodes that do not hear its inputs. Remove reservoir.file."
+                )
         self.strategy.check_fits(self.task)
         self.privacy.check_fits(self.data, self.task, self.reservoir, self.strategy)
         return self

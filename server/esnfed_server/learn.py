@@ -1,7 +1,7 @@
 """The steps of every run: prepare, choose the features, fit, score on held-out data, refit."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from esnfed_core.models.model import Model
@@ -51,6 +51,7 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Learnt:
         privacy=estimator.guarantee(),
         **estimator.findings,
     )
+    model = replace(model, profile=estimator.profile)
     return Learnt(model, validated, findings, totals_file(job, model, estimator.totals, estimator.washout))
 
 
@@ -66,9 +67,11 @@ def _choose(estimator: Estimator, scaling: Scaling) -> tuple[FederatedSet, list[
     if estimator.earlier is not None:
         model = estimator.earlier.model
         return FederatedSet.of(federation, model.members[0].features, model.about["reservoir"]), []
-    options = estimator.candidates()
+    options, steady = estimator.candidates(), job.task.recipe(job.data).steady
     sets = (
-        FederatedSet.of(federation, job.task.features(scaling, each), each.chosen(), estimator.n_examples)
+        FederatedSet.of(
+            federation, job.task.features(scaling, each, steady), each.chosen(), estimator.n_examples
+        )
         for each in options
     )
     if len(options) == 1:

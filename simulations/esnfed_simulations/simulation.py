@@ -17,7 +17,7 @@ from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_core.models.model import Model, load_model
-from esnfed_core.models.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE
+from esnfed_core.models.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, TUNED_FOLDER
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.digest import without_paths
@@ -145,9 +145,11 @@ def _bring_bookmarks(job: Job, sites: Sequence[SimulatedSite]) -> None:
 
 
 def _kept_from(site: SimulatedSite, run: str) -> dict[Path, bytes]:
-    patterns = (AUDIT_FILE, *(f"runs/{run}/{name}" for name in (REPORT_FILE, OWN_SCORES_FILE, BOOKMARK_FILE)))
-    found = (path for pattern in patterns for path in site.folder.glob(pattern))
-    return {Path("sites", site.name, path.name): path.read_bytes() for path in found}
+    folder, kept = site.folder / "runs" / run, Path("sites", site.name)
+    names = (REPORT_FILE, OWN_SCORES_FILE, BOOKMARK_FILE, f"{TUNED_FOLDER}/*")
+    found = {kept / path.relative_to(folder): path for name in names for path in folder.glob(name)}
+    found |= {kept / path.name: path for path in site.folder.glob(AUDIT_FILE)}
+    return {name: path.read_bytes() for name, path in found.items()}
 
 
 def _read_sites(

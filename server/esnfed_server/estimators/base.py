@@ -30,6 +30,7 @@ class Estimator(ABC):
     findings: dict[str, Any] = field(default_factory=dict, init=False)  # further keys of run.json
     notes: list[str] = field(default_factory=list, init=False)
     totals: Arrays = field(default_factory=dict, init=False)  # what a later run can add to
+    profile: Arrays = field(default_factory=dict, init=False)  # see Readouts.profile
 
     def __post_init__(self) -> None:
         self.job = self.federation.job

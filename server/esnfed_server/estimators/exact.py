@@ -8,6 +8,7 @@ from esnfed_core import stored
 from esnfed_core.arrays import Arrays
 from esnfed_core.models.model import Model
 from esnfed_core.models.readouts import Member
+from esnfed_core.models.stability import stability
 from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.preparing import take_census
@@ -80,6 +81,8 @@ class ExactEstimator(Estimator):
     def score(self, model: Model) -> Scores | None:
         tallies = self.federation.sum(Evaluation(model_file=model.to_bytes()))
         metrics = model.summarise(tallies) | {"failing_sites": round(tallies["failing"][0])}
+        self.profile = stored.within("training", tallies)
+        metrics |= stability(model, self.profile, stored.within("held_out", tallies))
         if failing := metrics["failing_sites"]:
             self.notes.insert(
                 0,

@@ -12,6 +12,7 @@ from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Scores
+from esnfed_core.solvers.signs import ridge_within_signs
 from esnfed_core.statistics.noisy.base import check_bounded
 from esnfed_protocols.strategy.readouts import FedAvg
 from esnfed_server.estimators.base import Estimator
@@ -131,7 +132,10 @@ class PrivateEstimator(Estimator):
         self.facts = {"rounds": rounds, "directions": len(estimate.weights) - 1, **penalties}
         if "l1" in penalties:
             self.facts["weights_in_use"] = int(np.count_nonzero(weights))
-        member = Member(features, weights)
+        signs = job.task.signs(job.data, features)
+        member = Member(
+            features, ridge_within_signs(weights, signs, self.totals["gram"], np.zeros(len(signs)))
+        )
         if job.task.gives_probabilities:
             return calibrated(noisy, survey, estimate, member)
         ratio = error_ratio(noisy, survey, estimate, member)

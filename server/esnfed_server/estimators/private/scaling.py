@@ -24,7 +24,7 @@ def choose_scaling(survey: Survey, job: Job) -> Scaling:
     ]
     table = np.reshape(columns, (n, 5)).T.copy()
     # A pooled history shows its trend already, as last against mean, and noise leaves few directions.
-    changes = None if job.task.per_entity else Changes.of_all(n, recipe.lags, recipe.clips_changes)
+    changes = None if job.task.per_entity else Changes.of_all(n, recipe)
     if changes is not None:
         changes.knots[:] = np.outer(table[1, changes.inputs], _CHANGE_KNOTS)
     target = np.array(job.task.target_scaling(survey.target.mean(), survey.target.spread()))

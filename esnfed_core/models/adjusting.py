@@ -1,0 +1,111 @@
+"""A bank's own version of a shared model: tuned to its rows, or shifted to its long-run default rate."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from esnfed_core.arrays import Flags, Floats
+from esnfed_core.data.dataset import Dataset
+from esnfed_core.errors import EsnfedError
+from esnfed_core.models.readouts import Member, Readouts
+from esnfed_core.solvers.tuning import Adjustment, Sample, tune
+from esnfed_core.tasks.probability import ProbabilityTask, pd_task
+
+AnyModel = TypeVar("AnyModel", bound=Readouts)
+
+# Tuning reads every event and a sample of the rest: so many for each event, and so many values of Z at most.
+_OTHERS_FOR_AN_EVENT, _FEWEST_OTHERS, _MOST_VALUES = 30, 4000, 1 << 24
+_FOLDS_OF_ITS_OWN = 4  # where the job has one
+_WIDEST_SHIFT = 40.0
+
+
+def can_be_tuned(model: Readouts) -> bool:
+    return pd_task(model.task) is not None and len(model.members) == 1 and not model.needs_link
+
+
+def adjustment_for(model: Readouts, dataset: Dataset) -> Adjustment:
+    """From the data set's training folds. The weights of a monotone input only scale."""
+    task, (member,) = _task(model), model.members
+    features, outcomes = member.features, task.outcomes(dataset.examples)
+    chances = _chances(np.nansum(outcomes, axis=1) > 0, dataset.training, _MOST_VALUES // features.n_features)
+    chosen = np.random.default_rng(0).random(len(chances)) < chances
+    blocks = [
+        (piece.examples[places][kept], block[kept])
+        for piece in dataset.pieces(features, dataset.entities_of(chosen))
+        for places, block in features.blocks(piece.rows)
+        for kept in [chosen[piece.examples[places]]]
+    ]
+    examples, matrix = map(np.concatenate, zip(*blocks, strict=True))
+    weights = np.isfinite(outcomes[examples]) / chances[examples, None]
+    shared, free = matrix @ _log_odds(task, member), task.signs(model.data, features)[:, 0] == 0
+    folds = dataset.parts[examples]
+    if np.ptp(folds) == 0:
+        folds = np.searchsorted(dataset.examples.example_offsets, examples, "right") % _FOLDS_OF_ITS_OWN
+    sample = Sample(matrix, shared, np.nan_to_num(outcomes[examples]), weights, folds)
+    found = tune(sample, free)
+    found.change[0] /= features.constant
+    return found if free.all() else found._replace(slope=max(found.slope, 0))
+
+
+def adjusted(model: AnyModel, adjustment: Adjustment) -> AnyModel:
+    task, (member,) = _task(model), model.members
+    return replace(
+        model, members=(_with_log_odds(task, member, adjustment.applied_to(_log_odds(task, member))),)
+    )
+
+
+def shifted(model: AnyModel, dataset: Dataset, rate: float) -> AnyModel:
+    """One number is added to all log-odds, so that the mean PD of the data set's examples is `rate`."""
+    from scipy.optimize import brentq
+
+    task = _task(model)
+    if not 0 < rate < 1:
+        raise EsnfedError(f"The rate must lie between 0 and 1, but is {rate:g}. Write 2% as 0.02.")
+    chosen = task.is_scored(dataset.examples)
+    weights = [_log_odds(task, member) for member in model.members]
+    scores = [
+        dataset.scores(member.features, each, chosen)[chosen]
+        for member, each in zip(model.members, weights, strict=True)
+    ]
+
+    def excess(shift: float) -> float:
+        pds = (
+            task.pds(task.answer(task.from_log_odds(each + shift), None, model.scaling)) for each in scores
+        )
+        return (
+            float(sum(member.share * each.mean() for member, each in zip(model.members, pds, strict=True)))
+            - rate
+        )
+
+    shift = brentq(excess, -_WIDEST_SHIFT, _WIDEST_SHIFT, xtol=1e-12)
+    members = []
+    for member, each in zip(model.members, weights, strict=True):
+        members.append(
+            _with_log_odds(task, member, each + np.eye(len(each), 1) * shift / member.features.constant)
+        )
+    about = {**model.about, "long_run": {"rate": rate, "before": excess(0) + rate, "shift": shift}}
+    return replace(model, members=tuple(members), about=about)
+
+
+def _task(model: Readouts) -> ProbabilityTask:
+    task = pd_task(model.task)
+    if task is None or model.needs_link:
+        raise EsnfedError("This model has no PD to shift. Give a hazard model, or one of two classes.")
+    return task
+
+
+def _log_odds(task: ProbabilityTask, member: Member) -> Floats:
+    return task.log_odds(member.weights, member.calibration, member.features.constant)
+
+
+def _with_log_odds(task: ProbabilityTask, member: Member, weights: Floats) -> Member:
+    return replace(member, weights=task.from_log_odds(weights), calibration=None)
+
+
+def _chances(events: Flags, training: Flags, most: int) -> Floats:
+    """Each example's chance of being read."""
+    n_events, n_others = max((events & training).sum(), 1), max((~events & training).sum(), 1)
+    read = min(n_events, most // 2)
+    others = min(max(_OTHERS_FOR_AN_EVENT * read, _FEWEST_OTHERS), most - read, n_others)
+    return np.where(training, np.where(events, read / n_events, others / n_others), 0)

@@ -1,0 +1,149 @@
+"""What each input does to a score: the log-odds, less what they would be had the input always been typical.
+
+A typical input has its mean level and its median change in every row, is never missing, and as a category
+is an even mix of its levels. The reservoir is run again without each input, so its memory counts too.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+
+from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.data.dataset import Dataset
+from esnfed_core.errors import EsnfedError
+from esnfed_core.features.base import FeatureMap, Rows
+from esnfed_core.models.readouts import Readouts
+from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.tasks.probability import ProbabilityTask
+
+# An input's curve is weighed as if its standardised level were normal, at these equally likely values.
+_EVEN_SCORES = np.array([NormalDist().inv_cdf((at + 0.5) / 21) for at in range(21)])
+_CURVE_POINTS, _CURVE_REACH = 25, 4
+_LONGEST_STEADY_HISTORY = 6
+
+
+def check_reasons(model: Readouts, count: int) -> None:
+    n_inputs = len(model.study.input_names)
+    if count and (not isinstance(model.task, ProbabilityTask) or model.needs_link):
+        kind = "fedresprompt" if model.needs_link else model.task.kind
+        raise EsnfedError(f"A {kind} model gives no reasons: they are for hazard and classify readouts.")
+    if not 0 <= count <= n_inputs:
+        raise EsnfedError(
+            f"The model has {n_inputs} inputs, so it gives 1 to {n_inputs} reasons, not {count}."
+        )
+
+
+def reasons_for(model: Readouts, dataset: Dataset, answers: Floats, count: int) -> dict[str, pl.Series]:
+    """The inputs that raise each PD most or, among several classes, the likeliest one's probability."""
+    places = np.zeros((len(answers), count), np.int16)
+    readouts, names = _in_log_odds(model), pl.Series(model.study.input_names)
+    columns = np.zeros(len(answers), np.int64) if _task(model).gives_pd else answers.argmax(axis=1)
+    width = max(features.n_features for features, _ in readouts)
+    for entities in dataset.batches(np.arange(dataset.panel.n_entities), model.scaling, width):
+        pieces = [dataset.piece(features, entities) for features, _ in readouts]
+        total = sum(
+            effects(features, weights, piece.rows, columns[piece.examples])
+            for (features, weights), piece in zip(readouts, pieces, strict=True)
+        )
+        places[pieces[0].examples] = np.argsort(-total, axis=1, kind="stable")[:, :count]
+    return {f"reason_{at + 1}": names.gather(places[:, at]) for at in range(count)}
+
+
+def effects(features: FeatureMap, weights: Floats, rows: Rows, columns: Integers) -> Floats:
+    """(examples, inputs), each example on its own column of the weights."""
+    scaling, examples = features.scaling, np.arange(len(columns))
+    typical, sources = _typical(scaling), _sources(scaling)
+    direct = features.without_nodes()
+    is_node = np.array([column.role == "node" for column in features.columns])
+    terms = direct.sweep(rows._replace(states=None)) - direct.sweep(Rows(typical[None], np.array([0, 1])))
+    terms *= weights[~is_node].T[columns if weights.shape[1] > 1 else 0]
+    found: Floats = terms @ np.array(
+        [[column.source == at for at in range(scaling.n_inputs)] for column in direct.columns], np.float64
+    )
+    if is_node.any():
+        inputs = rows.inputs.copy()
+        whole = features.node_product(rows, weights)[examples, columns]
+        for at in range(scaling.n_inputs):
+            own = np.flatnonzero(sources == at)
+            inputs[:, own] = typical[own]
+            found[:, at] += (
+                whole - features.node_product(rows._replace(inputs=inputs), weights)[examples, columns]
+            )
+            inputs[:, own] = rows.inputs[:, own]
+    return found
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One input's effect on the log-odds of an entity that is otherwise typical, and has always been so."""
+
+    at: int  # the input's place
+    levels: Floats  # standardised, or a category's numbers
+    effects: Floats
+    missing: float | None
+    level_spread: float  # the effect's standard deviation
+    change_spread: float
+
+    @property
+    def spread(self) -> float:
+        return float(np.hypot(self.level_spread, self.change_spread))
+
+
+def curves(model: Readouts) -> list[Curve]:
+    """From the model alone, so they cost no data and no budget. The strongest input comes first."""
+    scaling, found = model.scaling, []
+    low, high = np.tile([[-_CURVE_REACH], [_CURVE_REACH]], scaling.n_numbers).astype(np.float64)
+    if scaling.bounds is not None:
+        low, high = scaling.standardised(scaling.bounds)
+    usual = model.about.get("rows_per_example") if model.task.per_entity else None
+    n_rows = int(np.clip(usual or _LONGEST_STEADY_HISTORY, 1, _LONGEST_STEADY_HISTORY))
+    readouts, sources = _in_log_odds(model), _sources(scaling)
+    roles = np.array([column.role for column in scaling.columns])
+
+    def effect(columns: Flags | Integers | list[int], values: Floats, since: int = 0) -> Floats:
+        inputs = np.tile(_typical(scaling), (1 + len(values), n_rows, 1))
+        inputs[1:, since:, columns] = values.reshape(len(values), 1, -1)
+        rows = Rows(inputs.reshape(-1, scaling.width), np.arange(len(inputs) + 1) * n_rows)
+        scores = np.sum([features.product(rows, weights)[0][:, 0] for features, weights in readouts], axis=0)
+        scores = scores.reshape(len(inputs), -1)[:, -1]
+        return np.asarray(scores[1:] - scores[0])
+
+    for at in range(scaling.n_inputs):
+        own = {role: (sources == at) & (roles == role) for role in ("category", "change", "missing")}
+        if at < scaling.n_numbers:
+            levels = np.linspace(low[at], high[at], _CURVE_POINTS)
+            both = effect([at], np.append(levels, _EVEN_SCORES.clip(low[at], high[at])))
+            drawn, usual = np.split(both, [_CURVE_POINTS])
+        else:
+            levels = np.arange(own["category"].sum(), dtype=np.float64)
+            drawn = usual = effect(own["category"], np.eye(len(levels)))
+        missing = float(effect(own["missing"], np.ones(1))[0]) if own["missing"].any() else None
+        moved = effect(own["change"], _EVEN_SCORES, since=-1).std() if own["change"].any() else 0
+        found.append(Curve(at, levels, drawn, missing, float(usual.std()), float(moved)))
+    return sorted(found, key=lambda curve: -curve.spread)
+
+
+def _task(model: Readouts) -> ProbabilityTask:
+    assert isinstance(model.task, ProbabilityTask)
+    return model.task
+
+
+def _in_log_odds(model: Readouts) -> list[tuple[FeatureMap, Floats]]:
+    """An ensemble's effects are its members', each by its share."""
+    task, readouts = _task(model), []
+    for member in model.members:
+        weights = member.share * task.log_odds(member.weights, member.calibration, member.features.constant)
+        readouts.append((member.features, weights[:, :1] if task.gives_pd else weights))
+    return readouts
+
+
+def _typical(scaling: Scaling) -> Floats:
+    typical = np.zeros(scaling.width)
+    typical[scaling.n_numbers :][: scaling.n_levels.sum()] = 1 / np.repeat(scaling.n_levels, scaling.n_levels)
+    return typical
+
+
+def _sources(scaling: Scaling) -> Integers:
+    return np.array([-1 if column.source is None else column.source for column in scaling.columns])

@@ -1,0 +1,62 @@
+"""What the report says of each input: its effect, its stability, and what preparation did to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from esnfed_core.models.effects import Curve, curves
+from esnfed_core.models.readouts import Readouts
+from esnfed_core.report.charts import Axis, Chart, Dot
+from esnfed_core.tables.panel import level_names
+from esnfed_core.tasks.probability import pd_task
+
+_MOST_CHARTS, _MOST_LEVEL_NAMES = 24, 4
+_SUFFIXES = ((1e12, "T"), (1e9, "bn"), (1e6, "m"), (1e3, "k"))
+
+
+def inputs_of(model: Readouts, record: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """By name, with the strongest first."""
+    names, task = model.study.input_names, pd_task(model.task)
+    found: dict[str, dict[str, Any]] = {}
+    if task is not None and not model.needs_link:
+        ranked = curves(model)
+        heights = np.concatenate([curve.effects for curve in ranked[:_MOST_CHARTS]])
+        y = Axis.even("Log-odds", min(heights.min(), -0.1), max(heights.max(), 0.1))
+        for rank, curve in enumerate(ranked):
+            name = names[curve.at]
+            found[name] = {"curve": curve, "direction": (task.monotone or {}).get(name)}
+            if rank < _MOST_CHARTS and curve.spread:
+                found[name]["chart"] = _chart(model, name, curve, y)
+    for name, counts in record.get("preparation", {}).get("columns", {}).items():
+        found.setdefault(name, {}).update(counts)
+    for name, index in (record["metrics"] or {}).get("psi", {}).get("inputs", {}).items():
+        found.setdefault(name, {})["psi"] = index
+    return found
+
+
+def _chart(model: Readouts, name: str, curve: Curve, y: Axis) -> Chart:
+    points, scaling = np.column_stack([curve.levels, curve.effects]).tolist(), model.scaling
+    if curve.at >= scaling.n_numbers:
+        levels = [level[:9] for level in level_names(model.data, name)]
+        named = np.argsort(curve.effects)[np.linspace(0, len(levels) - 1, len(levels)).astype(np.int64)]
+        marks = [
+            (at, levels[named[at]])
+            for at in np.unique(np.linspace(0, len(levels) - 1, _MOST_LEVEL_NAMES).round().astype(np.int64))
+        ]
+        dots = [Dot(at, *[curve.effects[level]] * 3) for at, level in enumerate(named)]
+        return Chart(name, Axis(name, -0.5, len(levels) - 0.5, marks), y, dots=dots)
+    low, high = curve.levels[0], max(curve.levels[-1], curve.levels[0] + 1e-9)
+    places = np.linspace(low, high, 4)
+    if scaling.knots is not None and scaling.levels is not None:
+        values = np.interp(places, scaling.levels[curve.at], scaling.knots[curve.at])
+    else:
+        values = scaling.expanded(scaling.center + places[:, None] * scaling.scale)[:, curve.at]
+    return Chart(
+        name, Axis(name, low, high, list(zip(places, map(_short, values), strict=True))), y, {name: points}
+    )
+
+
+def _short(value: float) -> str:
+    size, suffix = next((each for each in _SUFFIXES if abs(value) >= each[0]), (1, ""))
+    return f"{float(f'{value / size:.2g}'):g}{suffix}" if abs(value) > 1e-9 else "0"
