@@ -22,6 +22,7 @@ def private_job(task="regress", entities=False, flagged=False, epsilon=1.0, **ta
     data |= {"entity": "id"} if entities or TASKS[task]["kind"] == "classify" else {}
     data |= {"held_out": "test"} if flagged else {}
     privacy = {"epsilon": epsilon, "ranges": RANGES} | tables.pop("privacy", {})
+    privacy = {} if privacy["epsilon"] is None else privacy
     return Job.of({"data": data, "task": TASKS[task], "privacy": privacy, "reservoir": {"size": 20}} | tables)
 
 
