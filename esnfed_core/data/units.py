@@ -105,14 +105,19 @@ class Units(Dataset):
 
     @cached_property
     def parts(self) -> Integers:
-        """By the hash of each unit's name, or its marks. A part may be empty."""
+        """A part may be empty."""
+        return np.where(self.examples.usable, self._dealt, UNUSED)
+
+    @cached_property
+    def _dealt(self) -> Integers:
+        """Each example's part if its target were known: by the hash of its unit's name, or its marks."""
         study, examples, marked = self.study, self.examples, self.panel.held_out
-        usable, counts = examples.usable, np.diff(examples.example_offsets)
+        usable, counts = np.ones_like(examples.usable), np.diff(examples.example_offsets)
         if marked is not None and parts_are_disjoint(study):
             marked = marked[self.panel.offsets[np.searchsorted(self.units, self.units, "right")] - 1]
         elif marked is not None:
             marked, at_the_end = (np.roll(marked, -ahead) for ahead in study.task.target_rows)
-            usable = usable & (marked == at_the_end)
+            usable = marked == at_the_end
         return cut(np.repeat(hash_ids(self.names), counts), usable, marked, study.validation)
 
     def part(self, held_out: bool) -> Flags:
@@ -128,13 +133,15 @@ class Units(Dataset):
 
     def projected(self, features: FeatureMap, projection: Floats, held_out: bool) -> Iterator[Chunk]:
         """F = Z · projection and Y of one part, a few megabytes at a time. Kept for next time if they fit."""
-        chunks = self._projected(features, projection, self.part(held_out))
+        chunks = self._projected(features, projection, held_out)
         if 8 * len(self.examples.targets) * projection.shape[1] > self.cache_bytes:
             return chunks
         return iter(self.kept((features.digest, projection.tobytes(), held_out), lambda: list(chunks)))
 
-    def _projected(self, features: FeatureMap, projection: Floats, chosen: Flags) -> Iterator[Chunk]:
-        entities = self.entities_of(chosen)
+    def _projected(self, features: FeatureMap, projection: Floats, held_out: bool) -> Iterator[Chunk]:
+        # Entities with no known target are swept too, or the time taken would tell whether any has one.
+        chosen = self.part(held_out)
+        entities = self.entities_of((self._dealt == self.study.validation.folds) == held_out)
         width = max(projection.shape[1], features.n_features * features.holds_z)
         sizes = np.diff(self.examples.example_offsets)[entities] * (width / _CHUNK_VALUES)
         firsts = np.flatnonzero(np.diff(self.units[entities], prepend=UNUSED, append=UNUSED))
@@ -144,10 +151,12 @@ class Units(Dataset):
             own, examples, rows = self.piece(features, entities[firsts[some.start] : firsts[some.stop]])
             if rest is not None:
                 rows = rows._replace(states=np.tile(rest, (len(own), 1)))
-            kept = np.flatnonzero(chosen[examples])
+            projected, kept = features.product(rows, projection)[0], np.flatnonzero(chosen[examples])
             starts = np.searchsorted(examples[kept], self.examples.example_offsets[own])
-            targets = self.targets(features.scaling, examples[kept])
-            yield Chunk(features.product(rows, projection)[0][kept], targets, starts, self.units[own])
+            used = np.diff(starts, append=len(kept)) > 0
+            if len(kept):
+                targets = self.targets(features.scaling, examples[kept])
+                yield Chunk(projected[kept], targets, starts[used], self.units[own[used]])
 
 
 def clock(panel: Panel) -> Integers:

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from esnfed_client.workspace import Workspace
-from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, parts_are_disjoint
+from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, Units, parts_are_disjoint
 from esnfed_core.preparation.changes import Changes
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
@@ -237,3 +237,15 @@ def test_a_huge_unit_leaves_no_rounding_in_the_volatility_of_others(size):
     knots = np.tile(np.linspace(-2, 2, 5), (len(job.input_names), 1))
     query = Marginals(share=1, input_knots=knots, target_knots=knots[0])
     assert distance(job, query, [workspace_of(job, each, 0) for each in (table, huge)]) <= 1
+
+
+@pytest.mark.parametrize("task", ["classify", "regress"])
+def test_the_rows_that_are_swept_do_not_tell_which_targets_are_known(task, monkeypatch):
+    """Or a hub could make one record the only usable one, and time the answer."""
+    job, swept, piece = private_job(task, entities=True), [], Units.piece
+    monkeypatch.setattr(Units, "piece", lambda *given: swept.append(list(given[2])) or piece(*given))
+    table = table_for(job, 200)
+    gram = next(each for each in any_queries(job, np.random.default_rng(0)) if isinstance(each, NoisyGram))
+    for known in (pl.col("id") >= 0, pl.col("id") == 7, pl.col("id") < 0):
+        workspace_of(job, table.with_columns(y=pl.when(known).then("y")), 0).answer(gram)
+    assert swept == [swept[0]] * 3

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ProcessPoolExecutor
+from datetime import datetime, timedelta
 from multiprocessing import get_context
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from esnfed_cli.main import app
+from esnfed_client.guards import ledger
 from esnfed_client.guards.ledger import LEDGER_FILE, Ledger
 from esnfed_client.guards.policy import Policy
 from esnfed_core.data.units import Blocks
@@ -132,6 +134,24 @@ def test_held_out_units_have_a_budget_of_their_own_only_within_one_cut(tmp_path)
         federation.sum(small(0.9, blocks=Blocks(span=5, washout=0), held_out=True))
         with pytest.raises(EsnfedError, match="past the job's ε"):
             federation.sum(small(0.2, blocks=Blocks(span=6, washout=0), held_out=True))
+
+
+def test_what_a_run_left_unspent_cannot_be_saved_for_a_later_export(tmp_path, monkeypatch):
+    """By then other units are marked, and one could pay for both parts."""
+    job = private_job("classify", flagged=True, federation=QUICK)
+    consortium, query = consortium_of(tmp_path, job=job), Spacing(share=0.1)
+    consortium.sum_once(job, query)
+
+    class Tomorrow(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(hours=13)
+
+    monkeypatch.setattr(ledger, "datetime", Tomorrow)
+    with pytest.raises(EsnfedError, match=r"12 hours.*Start a new run"):
+        consortium.sum_once(job, query)
+    with consortium.federation(job, "another") as federation:
+        federation.sum(query)
 
 
 def test_rows_held_out_of_units_that_also_train_share_the_budget(tmp_path):

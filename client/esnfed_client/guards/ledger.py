@@ -6,7 +6,7 @@ each other half way. Each answer is then charged to its run, and a run that asks
 
 import hashlib
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,6 +19,8 @@ from esnfed_protocols.privacy import PrivacySettings, epsilon_of, rho_of
 LEDGER_FILE = "ledger.json"
 _VERSION = 2
 _ROUNDING = 1e-9
+# A later export may mark other units as held out, and one unit could then be in both parts' answers.
+_HOURS_TO_SPEND = 12
 
 
 class Charge(BaseModel):
@@ -95,8 +97,11 @@ class Ledger:
     def _charge_of(self, run: str, job: bytes, privacy: PrivacySettings, charges: list[Charge]) -> Charge:
         """The run's entry, which is added to `charges` if it is new and there is room."""
         job_hash = hashlib.sha256(job).hexdigest()
+        now = datetime.now(UTC)
         for charge in charges:
             if (charge.run, charge.job) == (run, job_hash):
+                if now - charge.time > timedelta(hours=_HOURS_TO_SPEND):
+                    raise Refusal(f"a private run must end within {_HOURS_TO_SPEND} hours. Start a new run")
                 return charge
         if privacy.rho > self.rho_left(charges):
             raise Refusal(
@@ -104,7 +109,6 @@ class Ledger:
                 f"{self._total_delta:g}, and the job needs more. Lower privacy.epsilon, "
                 "or ask its operator to raise total_epsilon"
             )
-        now = datetime.now(UTC)
         terms = privacy.model_dump(include={"epsilon", "delta"})
         charges.append(Charge(run=run, job=job_hash, time=now, rho=privacy.rho, unit=self._unit, **terms))
         return charges[-1]
