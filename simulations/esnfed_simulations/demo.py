@@ -1,4 +1,4 @@
-"""The main job: five banks, whose customers differ, train one default-risk model."""
+"""The main job: one large bank and four small ones train one default-risk model."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -36,15 +36,33 @@ def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:
     return {f"bank-{at + 1}": credit_panel().filter(band == at) for at in range(n_banks)}
 
 
+def consortium() -> dict[str, pl.DataFrame]:
+    """Two small banks lend to anyone, one at low limits and one at high. The large one has the rest."""
+    lot, limit = pl.col("account").cast(pl.Int64) // 10 % 20, pl.col("limit")
+    owner = (
+        pl.when(lot == 0)
+        .then(pl.lit("town"))
+        .when(lot == 1)
+        .then(pl.lit("county"))
+        .when((lot >= 15) & (limit <= 50_000))
+        .then(pl.lit("subprime"))
+        .when((lot >= 15) & (limit >= 240_000))
+        .then(pl.lit("premium"))
+        .otherwise(pl.lit("large"))
+    )
+    panel = credit_panel()
+    return {name: panel.filter(owner == name) for name in ("large", "town", "county", "subprime", "premium")}
+
+
 def exact_auc(run: Run) -> float:
-    """On the held-out accounts. A private run's own figure for them carries noise of about 0.006."""
+    """On the held-out accounts. A private run's own figure for them carries noise of about 0.005."""
     return float(evaluate(run.model, credit_panel().filter("test"))["metrics"]["auc"])
 
 
 def run_demo(out: Path, progress: Callable[[str], None]) -> Run:
     policy = Policy(require_entity="account")  # as `esnfed site init --entity account` writes it
     try:
-        return simulate(PRIVATE_JOB, banks(), out, engine="network", policy=policy, progress=progress)
+        return simulate(PRIVATE_JOB, consortium(), out, engine="network", policy=policy, progress=progress)
     except TryLater:
         # Its own advice is about a job and a roster, which the demo's user does not have.
         raise TryLater(

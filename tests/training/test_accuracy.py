@@ -12,12 +12,12 @@ from esnfed_simulations.experiments.reservoirs import tuning
 
 def test_the_demo_is_good_under_default_policies(tmp_path):
     runs = [
-        simulate(demo.PRIVATE_JOB, demo.banks(), tmp_path, policy=Policy(require_entity="account"))
+        simulate(demo.PRIVATE_JOB, demo.consortium(), tmp_path, policy=Policy(require_entity="account"))
         for _ in range(3)
     ]
     # The noise cannot be seeded. One run's AUC is 0.781, with a deviation of 0.0015.
     assert sum(map(demo.exact_auc, runs)) / 3 >= 0.775
-    assert b'"approved"' not in (tmp_path / "sites/bank-1/audit.jsonl").read_bytes()
+    assert b'"approved"' not in (tmp_path / "sites/large/audit.jsonl").read_bytes()
 
 
 def test_credit_default_comes_close_to_gradient_boosting():
