@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from esnfed_cli import audit, budget, files, history, hub, models, simulation, site, training
+from esnfed_cli import audit, budget, files, history, hub, models, simulation, site, training, verify
 from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_core.systems import require_unix
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (simulation, files, models, hub, site, training, history, audit, budget):
+for commands in (simulation, files, models, hub, site, training, history, audit, budget, verify):
     commands.register(app)
 
 

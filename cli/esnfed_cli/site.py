@@ -86,15 +86,23 @@ def site_start(
 
 @site_app.command("status")
 def site_status(folder: SiteFolder, policy: OwnPolicy = None) -> None:
-    """Show the roster's fingerprint. Fails if the site is not connected, or its disk is nearly full."""
+    """Show the fingerprint and the exact runs. Fails if the site is away, or its disk is nearly full."""
+    from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
     from esnfed_client.guards.policy import Policy
     from esnfed_deploy.health import Finding, site_findings
     from esnfed_deploy.heartbeat import is_connected
+    from esnfed_protocols.messages import printable
 
     kit = site_kit(folder)
     print(f"Fingerprint: {kit.consortium().fingerprint}")
     policy = policy or (kit.policy_file if kit.policy_file.exists() else None)
     findings = list(site_findings(kit, Policy.load(policy) if policy else Policy()))
+    if (log := AuditLog(kit.folder / AUDIT_FILE)).path.exists():
+        try:
+            for entry in log.exact_runs():
+                print(printable(f"Exact run {entry.run}, {entry.time:%Y-%m-%d %H:%M}Z: {entry.detail}"))
+        except EsnfedError as error:
+            findings.append(Finding(str(error), is_failure=True))
     if is_connected(kit):
         print(f"{kit.card().name} is connected to the hub.")
     else:

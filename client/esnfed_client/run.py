@@ -1,7 +1,8 @@
 """One run at one site: what each request does."""
 
+import hashlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -44,6 +45,8 @@ class Served:
     outcome: m.AnyReply
     detail: str = ""
     cohort: tuple[str, ...] = ()
+    exact_job: str = ""
+    files: dict[str, str] = field(default_factory=dict)
 
 
 class SiteRun:
@@ -65,8 +68,7 @@ class SiteRun:
             case m.Upload():
                 return self._upload(request)
             case m.Deliver():
-                self._workspace.receive(request.files, self.state.released)
-                return Served(m.Done(), f"received {', '.join(request.files)}")
+                return self._deliver(request)
             case m.Close():
                 return Served(m.Done(), "closed")
 
@@ -76,10 +78,16 @@ class SiteRun:
         opened = m.Opened(
             site=name,
             data_tag=tag,
-            signature=self._identity.sign(m.opening_statement(self._context, name, tag)),
             key=self._masks.signed_key() if job.privacy.secure_aggregation else None,
         )
-        return Served(opened, f"{summary_of(job)}, {self._workspace.terms}")
+        exact_job = self._workspace.digest if job.privacy.epsilon is None else ""
+        return Served(opened, f"{summary_of(job)}, {self._workspace.terms}", exact_job=exact_job)
+
+    def _deliver(self, request: m.Deliver) -> Served:
+        self._workspace.receive(request.files, self.state.released)
+        files = {name: sha256.hex() for name, sha256 in request.kept.items()}
+        files |= {name: hashlib.sha256(content).hexdigest() for name, content in request.files.items()}
+        return Served(m.Done(), f"received {', '.join(request.files)}", files=files)
 
     def _ask(self, request: m.Ask) -> Served:
         query = decode_query(join_pieces(request.query, self.state.pieces)[0])

@@ -1,6 +1,5 @@
 """The only way out of a site: a request comes in as bytes, and an audited reply goes back."""
 
-import hashlib
 import logging
 import os
 import threading
@@ -22,6 +21,7 @@ from esnfed_core.tables import Source
 from esnfed_protocols import codec
 from esnfed_protocols import messages as m
 from esnfed_protocols.roster import Identity
+from esnfed_protocols.signatures import Seal, hub_signed, reply_statement
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Site:
         self.policy = policy
         self.folder = folder
         self._data = data
-        self._audit = AuditLog(folder / AUDIT_FILE, durable=durable)
+        self._audit = AuditLog(folder / AUDIT_FILE, durable=durable, sign=identity.sign)
         self._runs: dict[str, tuple[SiteRun, threading.Lock]] = {}
         self._runs_lock = threading.Lock()
 
@@ -58,34 +58,33 @@ class Site:
         A run's latest request, sent again, gets the same reply and releases nothing new. A transport that
         never sends one twice passes `repeatable=False`, and the site then keeps no copy of the reply.
         """
-        request_hash = hashlib.sha256(request).digest()
-        message = None
+        seal, message = Seal.of(request), None
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            message = m.unpack_request(request)
+            message = self._read(request, seal)
             if isinstance(message, m.Check):
-                return self._send(message, request_hash, self._check(message))
+                return self._send(message, seal, self._check(message))
             if isinstance(message, m.Open) and message.roster != self.identity.roster.fingerprint:
-                return self._send(message, request_hash, self._on_other_roster(message))
+                return self._send(message, seal, self._on_other_roster(message))
             found = self._find_run(message)
         except Exception as error:
-            return self._send(message, request_hash, self._refuse(message, error))
+            return self._send(message, seal, self._refuse(message, error))
         if found is None:
-            return self._send(message, request_hash, Served(m.Forgotten()))
+            return self._send(message, seal, Served(m.Forgotten()))
         run, lock = found
         with lock:
             state = run.state
-            if request_hash == state.last_request:
+            if seal.sha256 == state.last_request:
                 return state.last_reply
             if message.step <= state.step:
                 replay = Refusal("it has already served this step of the run")
-                return self._send(message, request_hash, self._refuse(message, replay))
+                return self._send(message, seal, self._refuse(message, replay))
             state.step, state.last_request, state.last_reply = message.step, b"", b""
             served = self._serve(run, message)
-            reply = self._send(message, request_hash, served)
+            reply = self._send(message, seal, served)
             state.used_at = time.time()
             if repeatable:
-                state.last_request, state.last_reply = request_hash, reply
+                state.last_request, state.last_reply = seal.sha256, reply
         self._log_start_or_end(message, served)
         self._settle(run, message, served)
         return reply
@@ -115,6 +114,13 @@ class Site:
                     entry = self._new_run(state)
                 entry[0].state = state
                 self._runs[state.opening.run] = entry
+
+    def _read(self, request: bytes, seal: Seal) -> m.AnyRequest:
+        message, hub_key = m.unpack_request(request), self.identity.roster.hub_key
+        names_another = isinstance(message, m.Proposal) and message.hub_key != hub_key
+        if names_another or (hub_key and not hub_signed(hub_key, message.run, seal)):
+            raise Refusal("the request is not signed by the hub in its roster")
+        return message
 
     def _find_run(self, message: m.AnyRequest) -> tuple[SiteRun, threading.Lock] | None:
         self.expire_idle_runs()
@@ -175,22 +181,32 @@ class Site:
         except Exception as error:
             return self._refuse(message, error)
 
-    def _send(self, message: m.AnyRequest | None, request_hash: bytes, served: Served) -> bytes:
+    def _send(self, message: m.AnyRequest | None, seal: Seal, served: Served) -> bytes:
         run, step = (message.run, message.step) if message else ("", 0)
+        hashes: list[bytes] = []
+
+        def sign(sha256: bytes) -> bytes:
+            hashes.append(sha256)
+            return self.identity.sign(reply_statement(seal.sha256, sha256))
+
         try:
-            reply = m.pack(m.Reply(step=step, outcome=served.outcome))
+            reply = m.pack(m.Reply(step=step, outcome=served.outcome), sign)
             self._audit.append(
                 run=run,
                 what=served.outcome.kind,
                 detail=served.detail,
                 cohort=served.cohort,
-                request_sha256=request_hash,
-                reply=reply,
+                exact_job=served.exact_job,
+                files=served.files,
+                size=len(reply),
+                request_sha256=seal.sha256.hex(),
+                hub_signature=seal.signature.hex() if message else "",
+                reply_sha256=hashes[0].hex(),
             )
         except Exception as error:
             logger.error("%s cannot write %s (%s)", self.name, self._audit.path, type(error).__name__)
             reason = "it cannot write its audit log. Its operator should check the disk and its permissions"
-            return m.pack(m.Reply(step=step, outcome=m.Refused(reason=reason)))
+            return m.pack(m.Reply(step=step, outcome=m.Refused(reason=reason)), sign)
         return reply
 
     def _refuse(self, message: m.AnyRequest | None, error: Exception) -> Served:

@@ -11,7 +11,7 @@ from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import read_file, write_atomically
+from esnfed_core.files import write_atomically
 from esnfed_protocols.consortium import Card, Consortium, is_loopback, private_pem, public_pem
 from esnfed_protocols.digest import job_digest, without_paths
 from esnfed_protocols.job import Job
@@ -83,8 +83,7 @@ def renew_hub(kit: HubKit, days: float = CERTIFICATE_DAYS, listen: str | None = 
     if not 0 < days <= AUTHORITY_DAYS:
         raise EsnfedError(f"A certificate lasts from 1 to {AUTHORITY_DAYS} days, not {days:g}.")
     consortium = _changed(kit, **moves)
-    key = serialization.load_pem_private_key(read_file(kit.authority_key_file), password=None)
-    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    key = kit.authority_key()
     if listen is None and kit.listen() != _usual_listen(kit.consortium().host):
         listen = kit.listen()
     _certify(kit, Authority(HUB_AUTHORITY, key), consortium, listen or _usual_listen(consortium.host), days)

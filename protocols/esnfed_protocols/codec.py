@@ -31,8 +31,8 @@ class Malformed(Refusal):
     """Bytes that are not what they should be. The text never quotes them."""
 
 
-def encode(model: BaseModel, prefix: bytes = b"") -> bytes:
-    return b"".join([prefix, *encoded_parts(model)])
+def encode(model: BaseModel) -> bytes:
+    return b"".join(encoded_parts(model))
 
 
 def encoded_parts(model: BaseModel) -> list[Buffer]:

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator, model_validator
 
 from esnfed_core.settings import SettingsFile
 from esnfed_protocols.roster import Roster
+from esnfed_protocols.signatures import public_bytes
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -60,8 +61,9 @@ class Consortium(KitFile):
     @field_validator("authority")
     @classmethod
     def _one_certificate(cls, pem: str) -> str:
-        if len(x509.load_pem_x509_certificates(pem.encode())) != 1:
-            raise ValueError("expected exactly one certificate.")
+        certificates = x509.load_pem_x509_certificates(pem.encode())
+        if len(certificates) != 1 or not isinstance(certificates[0].public_key(), ec.EllipticCurvePublicKey):
+            raise ValueError("expected exactly one certificate, as `esnfed hub init` makes.")
         return pem
 
     @model_validator(mode="after")
@@ -79,7 +81,9 @@ class Consortium(KitFile):
     @property
     def roster(self) -> Roster:
         keys = {card.name: bytes.fromhex(card.signing_key) for card in self.sites}
-        return Roster(keys, allows_absences=self.allow_absences)
+        hub_key = x509.load_pem_x509_certificate(self.authority.encode()).public_key()
+        assert isinstance(hub_key, ec.EllipticCurvePublicKey)
+        return Roster(keys, allows_absences=self.allow_absences, hub_key=public_bytes(hub_key))
 
     @property
     def fingerprint(self) -> str:

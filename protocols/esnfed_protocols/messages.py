@@ -1,6 +1,8 @@
 """Every request that a hub can make of a site, and every reply."""
 
+import hashlib
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from typing import Annotated, Literal, TypeVar
@@ -13,6 +15,7 @@ from esnfed_protocols import codec
 from esnfed_protocols.codec import Malformed
 from esnfed_protocols.pieces import Piece
 from esnfed_protocols.roster import NAME_PATTERN
+from esnfed_protocols.signatures import SIGNATURE_BYTES, UNSIGNED
 
 # Raise it with any change to a message, a query, what a site computes, a job's default or a delivered file.
 PROTOCOL = 2
@@ -45,6 +48,7 @@ class Proposal(Request):
     nonce: Bytes32  # tells a hub that is reconnecting from one that is starting the run again
     job: bytes  # JSON
     roster: str = Field(pattern=r"^[0-9a-f]{64}$")
+    hub_key: bytes = Field(b"", max_length=133)  # so that the sites' signed replies vouch for it
 
 
 class Open(Proposal):
@@ -76,6 +80,7 @@ class Upload(Request):
 class Deliver(Request):
     kind: Literal["deliver"] = "deliver"
     files: dict[Name, Blob] = Field(max_length=16)
+    kept: dict[Name, Bytes32] = Field({}, max_length=16)  # the SHA-256 of those that stay at the hub
 
 
 class Close(Request):
@@ -86,7 +91,6 @@ class Opened(Wire):
     kind: Literal["opened"] = "opened"
     site: Name
     data_tag: Bytes32  # says only whether the data is the same as at another opening of this job
-    signature: Signature
     key: SignedKey | None
 
 
@@ -147,8 +151,11 @@ class OtherVersion(Refusal):
     """The two ends speak different protocols, and so may not compute the same things."""
 
 
-def pack(message: Request | Reply) -> bytes:
-    return codec.encode(message, prefix=_header())
+def pack(message: Request | Reply, sign: Callable[[bytes], bytes] = lambda sha256: UNSIGNED) -> bytes:
+    parts, hasher = [_header(), *codec.encoded_parts(message)], hashlib.sha256()
+    for part in parts:
+        hasher.update(part)
+    return b"".join([*parts, sign(hasher.digest())])
 
 
 def unpack_request(content: bytes) -> AnyRequest:
@@ -162,12 +169,13 @@ def unpack_reply(content: bytes) -> Reply:
 def run_context(request: Open) -> bytes:
     """What every signature in a run is bound to."""
     return codec.digest(
-        b"esnfed run", request.run.encode(), request.nonce, request.job, request.roster.encode()
+        b"esnfed run",
+        request.run.encode(),
+        request.nonce,
+        request.job,
+        request.roster.encode(),
+        request.hub_key,
     )
-
-
-def opening_statement(context: bytes, site: str, data_tag: bytes) -> bytes:
-    return codec.digest(b"esnfed opened", context, site.encode(), data_tag)
 
 
 def printable(text: str) -> str:
@@ -188,7 +196,7 @@ def _header() -> bytes:
 def _body(content: bytes) -> memoryview:
     header = content[:_HEADER_BYTES]
     if header == _header():
-        return memoryview(content)[_HEADER_BYTES:]
+        return memoryview(content)[_HEADER_BYTES:-SIGNATURE_BYTES]
     if found := re.fullmatch(rb"esnfed (?:protocol-(\d{1,9})|0\.1\.0) *", header):
         theirs = int(found[1] or 1)  # release 0.1 sent its own number
         raise OtherVersion(

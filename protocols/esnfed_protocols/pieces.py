@@ -36,6 +36,9 @@ class CutQuery:
         self.digest = codec.digest(*(digest for digest, _ in self._parts))
         self._large = {digest: len(part) for digest, part in self._parts if _is_large(part)}
 
+    def known(self, held: Container[bytes]) -> frozenset[bytes]:
+        return frozenset(digest for digest in self._large if digest in held)
+
     def pieces(self, held: Container[bytes]) -> tuple[Piece, ...]:
         return tuple(Piece(digest=key) if key in held else Piece(content=part) for key, part in self._parts)
 

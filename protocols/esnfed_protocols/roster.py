@@ -20,10 +20,13 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 class Roster:
     """Site names and their Ed25519 public keys, 32 raw bytes each.
 
-    Unless it `allows_absences`, every total is over all of them.
+    Unless it `allows_absences`, every total is over all of them. With `hub_key`, which only a simulation
+    lacks, a site serves only requests that it has signed.
     """
 
-    def __init__(self, keys: Mapping[str, bytes], *, allows_absences: bool = False) -> None:
+    def __init__(
+        self, keys: Mapping[str, bytes], *, allows_absences: bool = False, hub_key: bytes = b""
+    ) -> None:
         if not 1 <= len(keys) <= MAX_SITES:
             raise EsnfedError(f"A roster holds 1 to {MAX_SITES:,} sites, but this one has {len(keys):,}.")
         owners: dict[bytes, str] = {}
@@ -40,6 +43,7 @@ class Roster:
         self.keys: Mapping[str, bytes] = dict(sorted(keys.items()))
         self.names = tuple(self.keys)
         self.allows_absences = allows_absences
+        self.hub_key = hub_key
         listing = "".join(f"{name} {key.hex()}\n" for name, key in self.keys.items())
         listing += "absences are allowed\n" * allows_absences
         self.fingerprint = hashlib.sha256(listing.encode()).hexdigest()

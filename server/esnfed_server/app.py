@@ -38,10 +38,21 @@ def main(grid: Grid, context: Context) -> None:
     messages = GridTransport(grid, nodes_by_key(grid, consortium), say)
     with open_stream(messages, kit, consortium) if config["stream"] else nullcontext(messages) as transport:
         if config.get("dry-run"):
-            answers = dry_run(following(job), transport, consortium.roster, run_id=run_id, progress=say)
+            answers = dry_run(
+                following(job), transport, consortium.roster, run_id=run_id, kit=kit, progress=say
+            )
             return write_atomically({out / DRY_RUN_FILE: answers.model_dump_json().encode()})
         try:
-            train(job, transport, consortium.roster, out, run_id=run_id, checkpoint=checkpoint, progress=say)
+            train(
+                job,
+                transport,
+                consortium.roster,
+                out,
+                run_id=run_id,
+                kit=kit,
+                checkpoint=checkpoint,
+                progress=say,
+            )
         except TryLater as error:
             # Of a failure, Flower keeps only the text.
             raise TryLater(f"{TRY_LATER}{error}") from None

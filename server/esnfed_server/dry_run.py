@@ -13,6 +13,7 @@ from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 from esnfed_server.federation.attendance import Attendance
 from esnfed_server.federation.conversation import Conversation, SiteRefused
+from esnfed_server.kit import HubKit
 
 _MOST_SECONDS_TO_WAIT = 10
 _POLL_SECONDS = 0.1
@@ -34,7 +35,13 @@ class DryRun(BaseModel):
 
 
 def dry_run(
-    job: Job, transport: Transport, roster: Roster, *, run_id: str, progress: Callable[[str], None]
+    job: Job,
+    transport: Transport,
+    roster: Roster,
+    *,
+    run_id: str,
+    kit: HubKit | None = None,
+    progress: Callable[[str], None],
 ) -> DryRun:
     attendance = Attendance(job, roster)
     invited = set(attendance.invited)
@@ -46,7 +53,10 @@ def dry_run(
         name: SiteVerdict(answer="does not answer" if name in invited else "is left out")
         for name in roster.names
     }
-    conversation, asked_at = Conversation(job, transport, roster, run_id), time.time()
+    conversation, asked_at = (
+        Conversation(job, transport, roster, run_id, kit.authority_key() if kit else None),
+        time.time(),
+    )
     try:
         for name, reply in conversation.check(sorted(invited.intersection(transport.connected()))):
             sites[name] = _verdict(reply, asked_at)

@@ -4,10 +4,12 @@ from datetime import datetime
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file
 from esnfed_protocols.consortium import Consortium, KitFile
+from esnfed_protocols.signatures import HubKey
 
 # What a run's own process leaves for `esnfed train`: a dry run's answers, and the start of a failure's text.
 DRY_RUN_FILE = "dry-run.json"
@@ -34,6 +36,16 @@ class HubKit:
         if not self.settings_file.exists():
             raise EsnfedError(f"{self.folder} is not a hub's folder. Make one with `esnfed hub init`.")
         return Consortium.load(self.roster_file)
+
+    def authority_key(self) -> HubKey:
+        """Sites have pinned its public half, so it vouches for the hub's certificate and for its requests."""
+        try:
+            key = load_pem_private_key(read_file(self.authority_key_file), password=None)
+        except (ValueError, TypeError):
+            key = None
+        if not isinstance(key, HubKey):
+            raise EsnfedError(f"{self.authority_key_file} is not the hub's key. Restore it from a backup.")
+        return key
 
     def listen(self) -> str:
         return HubSettings.load(self.settings_file).listen

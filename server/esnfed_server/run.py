@@ -24,6 +24,7 @@ from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 from esnfed_server.continual import following
 from esnfed_server.federation.federation import CohortChanged, Federation, Progress
+from esnfed_server.kit import HubKit
 from esnfed_server.learn import Learnt, learn
 from esnfed_server.results import write_result
 
@@ -35,6 +36,7 @@ def train(
     out: Path,
     *,
     run_id: str | None = None,
+    kit: HubKit | None = None,
     checkpoint: Path | None = None,
     progress: Progress = lambda line: None,
 ) -> None:
@@ -43,10 +45,10 @@ def train(
     run_id = run_id or secrets.token_hex(8)
     began = time.perf_counter()
     with Federation(
-        job, transport, roster, run_id=run_id, checkpoint=checkpoint, progress=progress
+        job, transport, roster, run_id=run_id, kit=kit, checkpoint=checkpoint, progress=progress
     ) as federation:
         opened = time.perf_counter()
-        learnt = _learn_with_survivors(federation, progress)
+        learnt = learn_with_survivors(federation, progress)
         seconds = {"opening": opened - began, "training": time.perf_counter() - opened}
         record = _record(federation, learnt.findings, run_id, seconds).model_dump(exclude_unset=True)
         about = {key: record[key] for key in ("run", "finished", "sites", "strategy", "reservoir", "privacy")}
@@ -57,12 +59,12 @@ def train(
         if job.federation.deliver:
             progress("Sending each site the model")
             try:
-                federation.deliver(shared | {VALIDATED_FILE: learnt.validated.to_bytes()})
+                federation.deliver(shared | {VALIDATED_FILE: learnt.validated.to_bytes()}, kept=learnt.files)
             except EsnfedError as error:
                 progress(f"The model is saved, but not every site has it. {error}")
 
 
-def _learn_with_survivors(federation: Federation, progress: Progress) -> Learnt:
+def learn_with_survivors(federation: Federation, progress: Progress) -> Learnt:
     """A model never mixes two cohorts' sums. Each new start has fewer sites, so this ends."""
     while True:
         try:

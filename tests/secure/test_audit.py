@@ -1,4 +1,3 @@
-import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +6,7 @@ import pytest
 from esnfed_cli.audit import audit
 from esnfed_client.guards.audit import AuditLog
 from esnfed_core.errors import EsnfedError
+from esnfed_protocols.signatures import Seal
 from support.fallible_sites import MOMENTS, Consortium
 
 
@@ -19,7 +19,7 @@ def consortium(tmp_path):
 
 def test_every_reply_is_in_the_log_with_its_hash(consortium):
     entries = consortium.audited("a")
-    sent = [hashlib.sha256(reply).hexdigest() for name, _, reply in consortium.recording if name == "a"]
+    sent = [Seal.of(reply).sha256.hex() for name, _, reply in consortium.recording if name == "a"]
     assert [entry.reply_sha256 for entry in entries] == sent
     upload = next(entry for entry in entries if entry.what == "uploaded")
     assert (upload.run, upload.detail, upload.cohort) == ("run", "moments", ("a", "b", "c"))
@@ -34,7 +34,7 @@ def test_a_release_waits_for_the_disk(consortium, tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", note_sync)
     consortium.sum_once()
-    assert synced == ["uploaded"]
+    assert synced == ["opened", "uploaded", "done"]
 
 
 def test_a_site_that_cannot_write_its_log_does_not_answer(consortium, tmp_path):
@@ -75,7 +75,7 @@ def test_the_chain_goes_on_after_a_crash_mid_line(consortium, tmp_path):
 def test_writers_at_once_keep_one_chain(tmp_path):
     def append(number):
         log = AuditLog(tmp_path / "audit.jsonl")
-        log.append(run=str(number), what="done", detail="", cohort=(), request_sha256=b"", reply=b"")
+        log.append(run=str(number), what="done")
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(append, range(80)))

@@ -104,7 +104,7 @@ def test_too_many_sites_to_mask_are_refused():
 @pytest.mark.parametrize(
     ("tamper", "words"),
     [
-        (altering("opened", signature=lambda s: s[::-1]), "b does not hold the key"),
+        (altering("opened", data_tag=lambda tag: tag[::-1]), "b refused: it does not hold the key"),
         (altering("uploaded", masked=lambda a: a[:1]), "b sent a reply of the wrong shape"),
         (altering("uploaded", masked=lambda a: a.astype(float)), "b sent a reply of the wrong shape"),
         (altering("uploaded", masked=lambda a: np.zeros(1 << 18)), "b refused: its reply is larger"),

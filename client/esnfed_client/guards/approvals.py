@@ -78,12 +78,9 @@ class Approvals:
 
     def _log(self, what: str, digest: str, detail: str) -> None:
         self._audit.append(
-            run="",
             what=what,
             detail=f"{digest[:SHOWN_DIGITS]} {detail}",
-            cohort=(),
-            request_sha256=bytes.fromhex(digest),
-            reply=b"",
+            request_sha256=digest,
         )
 
 

@@ -3,8 +3,9 @@
 import itertools
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from esnfed_core.errors import EsnfedError
@@ -15,7 +16,9 @@ from esnfed_protocols.digest import as_sent
 from esnfed_protocols.job import Job
 from esnfed_protocols.pieces import CutQuery
 from esnfed_protocols.roster import Roster
+from esnfed_protocols.signatures import HubKey, Seal, reply_statement, sign_request
 from esnfed_protocols.transport import Transport
+from esnfed_server.federation.transcript import Received, Sent, Transcript
 
 Expected = TypeVar("Expected", bound=Wire)
 
@@ -37,7 +40,17 @@ class SiteRefused(EsnfedError):
 
 
 class Conversation:
-    def __init__(self, job: Job, transport: Transport, roster: Roster, run_id: str) -> None:
+    def __init__(
+        self,
+        job: Job,
+        transport: Transport,
+        roster: Roster,
+        run_id: str,
+        hub_key: HubKey | None = None,
+        transcript: Transcript | None = None,
+    ) -> None:
+        self._sign = partial(sign_request, hub_key, run_id)
+        self._transcript = transcript
         self.traffic = Traffic()
         self.forgotten: set[str] = set()  # sites that have said that the run is not open there
         self.on_other_roster: set[str] = set()
@@ -51,23 +64,13 @@ class Conversation:
             "nonce": secrets.token_bytes(32),
             "job": as_sent(job),
             "roster": roster.fingerprint,
+            "hub_key": roster.hub_key,
         }
-        self.context = m.run_context(m.Open(run=run_id, step=1, **self._opening))
 
     def open(self, sites: Collection[str], timeout: float | None = None) -> dict[str, m.Opened]:
         for site in sites:
             self._held.pop(site, None)
         opened = dict(self.exchange(sites, m.Open, self._opening, m.Opened, timeout=timeout))
-        for site, reply in opened.items():
-            if reply.site != site:
-                raise SiteRefused(
-                    f"{reply.site} also joined as {site}. Run each site once, with its own kit."
-                )
-            statement = m.opening_statement(self.context, site, reply.data_tag)
-            if not self._roster.signed(site, statement, reply.signature):
-                raise SiteRefused(
-                    f"{site} does not hold the key that the roster lists for it. Check its kit."
-                )
         self.forgotten -= opened.keys()
         return opened
 
@@ -87,14 +90,13 @@ class Conversation:
         """An exchange in which each site gets only the pieces of its query that it lacks."""
         # Until a site answers, there is no telling what it holds.
         held = {site: self._held.pop(site, {}) for site in queries}
-        for site, reply in self.exchange(
-            queries,
-            request,
-            lambda site: {"query": queries[site].pieces(held[site]), **fields},
-            expected,
-            array_bytes=array_bytes,
-            timeout=timeout,
-        ):
+        alike: defaultdict[tuple[CutQuery, frozenset[bytes]], list[str]] = defaultdict(list)
+        for site, query in queries.items():
+            alike[query, query.known(held[site])].append(site)
+        groups = [
+            (sites, {"query": query.pieces(known), **fields}) for (query, known), sites in alike.items()
+        ]
+        for site, reply in self._exchange(groups, request, expected, array_bytes, timeout):
             self._held[site] = queries[site].held_after(held[site])
             yield site, reply
 
@@ -102,21 +104,39 @@ class Conversation:
         self,
         sites: Collection[str],
         request: type[m.Request],
-        fields: Mapping[str, Any] | Callable[[str], Mapping[str, Any]],
+        fields: Mapping[str, Any],
         expected: type[Expected],
         *,
-        array_bytes: int = 0,
         timeout: float | None = None,
     ) -> Iterator[tuple[str, Expected]]:
         """Yield replies as they arrive, leaving out silent sites. Refusals are raised after the last."""
+        return self._exchange([(sites, fields)], request, expected, 0, timeout)
+
+    def _exchange(
+        self,
+        groups: Sequence[tuple[Collection[str], Mapping[str, Any]]],
+        request: type[m.Request],
+        expected: type[Expected],
+        array_bytes: int,
+        timeout: float | None,
+    ) -> Iterator[tuple[str, Expected]]:
+        if not any(sites for sites, _ in groups):
+            return
         step = next(self._steps)
-
-        def pack(own_fields: Mapping[str, Any]) -> bytes:
-            return m.pack(request(run=self._run_id, step=step, **own_fields))
-
-        common = b"" if callable(fields) else pack(fields)
-        requests = _Requests(sites, lambda site: pack(fields(site)) if callable(fields) else common)
-        waiting, refusals = set(sites), {}
+        sent = [
+            Sent(
+                sites=tuple(sites), request=m.pack(request(run=self._run_id, step=step, **fields), self._sign)
+            )
+            for sites, fields in groups
+        ]
+        if self._transcript:
+            self._transcript.write(*sent, durable=True)
+        requests = {site: each.request for each in sent for site in each.sites}
+        self.traffic.bytes_to_sites += sum(map(len, requests.values()))
+        hashes: dict[str, bytes] = {}
+        for each in sent:
+            hashes |= dict.fromkeys(each.sites, Seal.of(each.request).sha256)
+        waiting, refusals = set(requests), {}
         self.traffic.exchanges += 1
         for site, content in self._transport.exchange(
             requests, self._timeout if timeout is None else timeout
@@ -126,6 +146,9 @@ class Conversation:
             if outcome is None:
                 continue
             waiting.remove(site)
+            # Every site proves who it is as the run opens. After that, signatures matter only as evidence.
+            if self._transcript or isinstance(outcome, m.Opened):
+                outcome = self._witnessed(site, hashes[site], content, outcome)
             if isinstance(outcome, expected):
                 yield site, outcome
             elif isinstance(outcome, m.Forgotten):
@@ -136,33 +159,22 @@ class Conversation:
                 refusals[site] = (
                     outcome.reason if isinstance(outcome, m.Refused) else "it replied out of turn"
                 )
-        self.traffic.bytes_to_sites += sum(requests.sizes.values())
         if refusals:
             raise SiteRefused(_describe(refusals), refusals)
 
-
-class _Requests(Mapping[str, bytes]):
-    """Made when a transport asks for each, so that the hub need not hold a large query once per site."""
-
-    def __init__(self, sites: Collection[str], make: Callable[[str], bytes]) -> None:
-        self.sizes = dict.fromkeys(sites, 0)
-        self._make = make
-
-    def __getitem__(self, site: str) -> bytes:
-        if site not in self.sizes:
-            raise KeyError(site)
-        content = self._make(site)
-        self.sizes[site] = len(content)
-        return content
-
-    def __contains__(self, site: object) -> bool:
-        return site in self.sizes
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.sizes)
-
-    def __len__(self) -> int:
-        return len(self.sizes)
+    def _witnessed(self, site: str, request_sha256: bytes, content: bytes, outcome: m.AnyReply) -> m.AnyReply:
+        seal = Seal.of(content)
+        if self._roster.signed(site, reply_statement(request_sha256, seal.sha256), seal.signature):
+            if self._transcript:
+                self._transcript.write(Received(site=site, reply=content))
+            return outcome
+        if isinstance(outcome, m.Opened) and outcome.site != site:
+            return m.Refused(
+                reason=f"{outcome.site} also joined as {site}. Run each site once, with its own kit"
+            )
+        if isinstance(outcome, m.Refused | m.OtherRoster):
+            return outcome
+        return m.Refused(reason="it does not hold the key that the roster lists for it. Check its kit")
 
 
 def _read(content: bytes, step: int, array_bytes: int) -> m.AnyReply | None:

@@ -1,5 +1,6 @@
 """The one operation that strategies are written in: a sum over sites."""
 
+import hashlib
 import re
 import time
 from collections import Counter
@@ -24,6 +25,8 @@ from esnfed_server.federation.attendance import Attendance
 from esnfed_server.federation.conversation import Conversation
 from esnfed_server.federation.journal import Journal
 from esnfed_server.federation.summing import MaskedSums, SitesLost, check_shape, plain_sum
+from esnfed_server.federation.transcript import Kept, Recalled, Transcript
+from esnfed_server.kit import HubKit
 
 Progress = Callable[[str], None]
 
@@ -54,6 +57,7 @@ class Federation:
         roster: Roster,
         *,
         run_id: str,
+        kit: HubKit | None = None,
         checkpoint: Path | None = None,
         progress: Progress = lambda message: None,
     ) -> None:
@@ -64,15 +68,18 @@ class Federation:
         self._attendance = Attendance(job, roster)
         self._transport = transport
         self._progress = progress
-        self._conversation = Conversation(job, transport, roster, run_id)
+        is_exact = job.privacy.epsilon is None
+        self._transcript = Transcript(kit.runs, run_id, roster) if kit and is_exact else None
+        hub_key = kit.authority_key() if kit else None
+        self._conversation = Conversation(job, transport, roster, run_id, hub_key, self._transcript)
         self.traffic = self._conversation.traffic
         self._masked_sums = MaskedSums(self._conversation)
-        self._journal = None if checkpoint is None else Journal(checkpoint)
+        self._journal = None if checkpoint is None else Journal(checkpoint, run_id)
         self._opened: dict[str, m.Opened] = {}
         self._losses: Counter[str] = Counter()  # of each site, since the last total
         self._widened: set[str] = set()  # the kinds of query whose bounds some answer has broken
         # Under differential privacy, starting again with fewer sites would spend the budget twice.
-        self._fixes_cohort = job.privacy.epsilon is None
+        self._fixes_cohort = is_exact
         self._fixed = False
 
     def __enter__(self) -> Self:
@@ -97,14 +104,8 @@ class Federation:
 
     def sum(self, query: Query, *, repeat: bool = True) -> dict[str, Floats]:
         """When a site is lost it asks again or, without `repeat`, raises `SumLost`."""
-        shapes, cut = query.shapes(self.job), CutQuery(query)
-        total = self._journal.replay(cut.digest) if self._journal else None
-        if total is None:
-            total = self._sum_despite_losses(query, shapes, cut, repeat)
-            self._losses.clear()
-            self._fixed = self._fixes_cohort
-            if self._journal:
-                self._journal.record(self._data_tags, cut.digest, total)
+        shapes = query.shapes(self.job)
+        total = self._total(query, shapes, repeat)
         self.traffic.sums += 1
         return unflatten(total, shapes)
 
@@ -117,23 +118,20 @@ class Federation:
         """
         shapes = {site: query.shapes(self.job) for site, query in queries.items()}
         sizes = {site: count_values(query, shapes[site]) for site, query in queries.items()}
-        answers = {}
-        for site, reply in self._conversation.ask(
-            {site: CutQuery(query) for site, query in queries.items()},
-            m.Ask,
-            {},
-            m.Answered,
-            array_bytes=8 * max(sizes.values(), default=0),
-            timeout=timeout,
-        ):
-            check_shape(site, reply.values.shape == (sizes[site],))
-            answers[site] = unflatten(reply.values.copy(), shapes[site])
-        self._reopen(self._conversation.forgotten & queries.keys(), timeout)
-        return {site: answers[site] for site in queries if site in answers}
+        answers = self._answers(queries, max(sizes.values(), default=0), timeout)
+        for site, values in answers.items():
+            check_shape(site, values.shape == (sizes[site],))
+        return {site: unflatten(answers[site].copy(), shapes[site]) for site in queries if site in answers}
 
-    def deliver(self, files: Mapping[str, bytes]) -> None:
+    def deliver(self, files: Mapping[str, bytes], kept: Mapping[str, bytes] | None = None) -> None:
+        """Sites log the hashes of the files that are `kept` at the hub, for a later run's auditor."""
+        kept = kept or {}
+        if self._transcript:
+            self._transcript.write(*(Kept(name=name, content=content) for name, content in kept.items()))
+        fields = {"files": files, "kept": {name: hashlib.sha256(kept[name]).digest() for name in kept}}
+
         def send(sites: Collection[str]) -> set[str]:
-            replies = self._conversation.exchange(sites, m.Deliver, {"files": files}, m.Done)
+            replies = self._conversation.exchange(sites, m.Deliver, fields, m.Done)
             return {site for site, _ in replies}
 
         missing = set(self.sites) - send(self.sites)
@@ -141,6 +139,30 @@ class Federation:
             missing -= send(restarted)
         if missing:
             self._progress(f"The result did not reach {listed(missing)}. Send them the model file.")
+
+    def _total(self, query: Query, shapes: Shapes, repeat: bool) -> Floats:
+        cut = CutQuery(query)
+        if self._journal and (total := self._journal.replay(cut.digest)) is not None:
+            if self._transcript:
+                self._transcript.write(Recalled(query=cut.digest))
+            return total
+        total = self._sum_despite_losses(query, shapes, cut, repeat)
+        self._losses.clear()
+        self._fixed = self._fixes_cohort
+        if self._journal:
+            self._journal.record(self._data_tags, cut.digest, total)
+        return total
+
+    def _answers(
+        self, queries: Mapping[str, Query], n_values: int, timeout: float | None
+    ) -> dict[str, Floats]:
+        cut = {site: CutQuery(query) for site, query in queries.items()}
+        replies = self._conversation.ask(
+            cut, m.Ask, {}, m.Answered, array_bytes=8 * n_values, timeout=timeout
+        )
+        answers = {site: reply.values for site, reply in replies}
+        self._reopen(self._conversation.forgotten & queries.keys(), timeout)
+        return answers
 
     def _check_limits(self, roster: Roster, run_id: str) -> None:
         n_sites = len(roster.names)
@@ -176,7 +198,9 @@ class Federation:
         if not self._journal:
             return ()
         cohort = self._journal.resume({site: reply.data_tag for site, reply in self._opened.items()})
-        if len(cohort) < self._attendance.quorum:
+        if len(cohort) < self._attendance.quorum or (
+            self._transcript and not self._transcript.go_on_from(self._journal.latest_run)
+        ):
             self._journal.disown()
             return ()
         self._progress("Resuming from the checkpoint")

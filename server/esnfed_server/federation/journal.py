@@ -1,17 +1,12 @@
 """The hub's checkpoint: every finished total, by the hash of its query.
 
 A strategy that is run again asks the same queries, gets the same totals from here, and so reaches the point
-where it stopped without asking any site. The file is a header and then totals, each framed by its length
-and checksum, so that a crash can spoil only the last.
+where it stopped without asking any site. The file is a header and then totals.
 """
 
-import os
-import struct
-import zlib
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 from pydantic import TypeAdapter
 
@@ -21,10 +16,10 @@ from esnfed_core.files import write_atomically
 from esnfed_core.wire import Wire, WireFloats
 from esnfed_protocols import codec
 from esnfed_protocols.messages import release
+from esnfed_server.federation.records import append_records, framed, read_record
 
 _MAGIC = b"esnfed checkpoint "
 _FORMAT = _MAGIC + b"1\n"
-_FRAME = struct.Struct("<QI")
 
 
 class _Header(Wire):
@@ -33,6 +28,7 @@ class _Header(Wire):
 
 
 class _Total(Wire):
+    run: str = ""
     query: bytes
     values: WireFloats
 
@@ -41,8 +37,10 @@ _HEADER, _TOTAL = TypeAdapter(_Header), TypeAdapter(_Total)
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, run: str) -> None:
+        self.latest_run = ""  # of those whose totals it resumes
         self._path = path
+        self._run = run
         self._saved: defaultdict[bytes, deque[int]] = defaultdict(deque)
         self._end = 0  # of the last whole record; 0 until the file belongs to this run
 
@@ -51,14 +49,15 @@ class Journal:
         try:
             with self._path.open("rb") as file:
                 self._check_format(file.readline(64))
-                record = _read_record(file)
+                record = read_record(file)
                 header = None if record is None else codec.decode(record, _HEADER)
                 if not header or header.release != release() or header.data_tags.items() - data_tags.items():
                     return ()
                 self._end = file.tell()
-                while (record := _read_record(file)) is not None:
-                    self._saved[codec.decode(record, _TOTAL).query].append(self._end)
-                    self._end = file.tell()
+                while (record := read_record(file)) is not None:
+                    total = codec.decode(record, _TOTAL)
+                    self._saved[total.query].append(self._end)
+                    self._end, self.latest_run = file.tell(), total.run
                 return tuple(sorted(header.data_tags))
         except FileNotFoundError:
             return ()
@@ -71,25 +70,17 @@ class Journal:
             return None
         with self._path.open("rb") as file:
             file.seek(self._saved[query].popleft())
-            record = _read_record(file)
+            record = read_record(file)
         return None if record is None else codec.decode(record, _TOTAL).values.copy()
 
     def record(self, data_tags: Mapping[str, bytes], query: bytes, values: Floats) -> None:
         if not self._end:
-            start = _FORMAT + _framed(_Header(release=release(), data_tags=dict(data_tags)))
+            start = _FORMAT + framed(_Header(release=release(), data_tags=dict(data_tags)))
             write_atomically({self._path: start}, private=True)
             self._end = len(start)
-        try:
-            with self._path.open("ab") as file:
-                file.truncate(self._end)
-                written = file.write(_framed(_Total(query=query, values=values)))
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise EsnfedError(
-                f"Cannot write the checkpoint {self._path}: {error.strerror}. Free some space and run again."
-            ) from None
-        self._end += written
+        # A total that a power cut takes is only asked for again.
+        total = _Total(run=self._run, query=query, values=values)
+        self._end = append_records(self._path, self._end, [total], durable=False)
 
     def disown(self) -> None:
         """For a new cohort. The file serves the old one until a new total replaces it."""
@@ -104,19 +95,3 @@ class Journal:
             raise EsnfedError(f"{self._path} is from a newer esnfed. Upgrade, or delete it to start again.")
         if first_line != _FORMAT:
             raise EsnfedError(f"{self._path} is not a checkpoint. Name another file, or delete it.")
-
-
-def _framed(record: Wire) -> bytes:
-    content = codec.encode(record)
-    return _FRAME.pack(len(content), zlib.crc32(content)) + content
-
-
-def _read_record(file: BinaryIO) -> bytes | None:
-    frame = file.read(_FRAME.size)
-    if len(frame) < _FRAME.size:
-        return None
-    length, checksum = _FRAME.unpack(frame)
-    if not 0 < length <= os.fstat(file.fileno()).st_size - file.tell():
-        return None
-    content = file.read(length)
-    return content if zlib.crc32(content) == checksum else None

@@ -1,0 +1,1 @@
+"""`esnfed verify`: did the hub run the approved job, and nothing else?"""
