@@ -107,7 +107,8 @@ class Readouts:
         targets = dataset.examples.targets[dataset.examples.usable]
         if not tallies["count"][0]:
             return None
-        return failure(self.summarise(tallies), len(targets) * bool(targets.min() == targets.max()))
+        n_of_one_label = len(targets) * bool(targets.min() == targets.max())
+        return failure(self.summarise(tallies), n_of_one_label, float(self.scaling.target_scale[0]))
 
     @property
     def tally_shapes(self) -> Shapes:

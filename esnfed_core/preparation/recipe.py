@@ -53,7 +53,8 @@ def fences(coarse: Histogram, fine: Histogram) -> tuple[float, float]:
     """
     low, high = fine.range
     fence = 2 * low - high, 2 * high - low
-    if not (has_heavy_tail(fine) or fine.counts[:-1].max() > fine.n_values / 2):
+    is_sparse = fine.varies and fine.counts[:-1].max() > fine.n_values / 2
+    if not (is_sparse or has_heavy_tail(fine)):
         return fence
     low, high = coarse.edges[coarse.edges <= low].max(), coarse.edges[coarse.edges >= high].min()
     while coarse.beyond(low, np.inf) > coarse.beyond(4 * low, np.inf):

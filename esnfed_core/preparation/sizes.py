@@ -63,7 +63,7 @@ class _Comparison:
             abs(self._gap(0.9, 0.002)) < 1 and _span(others, 0.002, 0.02) < 2 and _span(own, 0.75, 0.9) < 0.6
         )
         adjoins = self._gap(0.85, 0.15) < 0.4 * distance
-        is_apart = self._gap(0.98, 0.02) > -0.2 * distance
+        is_apart = self._gap(0.98, 0.02) > -0.1 * distance
         is_narrow = _span(own, 0.15, 0.85) < 0.7 * _span(others, 0.15, 0.85)
         return distance > 1 and (meets or (adjoins and (is_apart or is_narrow)))
 

@@ -8,12 +8,15 @@ from esnfed_core.scores.metric import Scores
 _SURE = 2.6
 _REVERSED_AUC = 0.4
 _RATE_FACTOR = 5
-_WORSE_THAN_A_CONSTANT = 1.5
+_WORSE_THAN_A_CONSTANT = 1.25
 _FEWEST_EXAMPLES = 30
 
 
-def failure(scores: Scores, n_of_one_label: int = 0) -> str | None:
-    """What is wrong, in words. If a site's labels are all the same, all of them count, held out or not."""
+def failure(scores: Scores, n_of_one_label: int, spread: float) -> str | None:
+    """What is wrong, in words. If a site's labels are all the same, all of them count, held out or not.
+
+    `spread` is the target's over all sites, which a short quiet stretch at one site can be far below.
+    """
     count, auc = scores["examples"], scores.get("auc")
     if "actual_rate" in scores:
         actual, predicted, evidence = (
@@ -33,7 +36,8 @@ def failure(scores: Scores, n_of_one_label: int = 0) -> str | None:
     elif count >= _FEWEST_EXAMPLES and scores.get("rmse"):
         if scores["nrmse"] is None and n_of_one_label:
             return "the target has one value on every row"
-        if (scores["nrmse"] or 0) ** 2 > _WORSE_THAN_A_CONSTANT * (1 + _SURE * math.sqrt(8 / count)):
+        limit = _WORSE_THAN_A_CONSTANT * (1 + _SURE * math.sqrt(4 / count))
+        if scores["rmse"] > spread and (scores["nrmse"] or 0) ** 2 > limit:
             return "its errors are far larger than the spread of the target"
     return None
 

@@ -17,6 +17,7 @@ EXPERIMENTS = {
     "fedavg": "federating:fedavg",
     "alignment": "alignment:alignment",
     "credit": "real_data:credit",
+    "splits": "real_data:credit_splits",
     "vowels": "real_data:vowels",
     "next-day": "real_data:next_day",
     "volatility": "real_data:volatility",

@@ -9,6 +9,7 @@ import polars as pl
 from esnfed_client.guards.policy import Policy
 from esnfed_core.arrays import Floats
 from esnfed_core.datasets import crude_oil_frame, japanese_vowels_frame
+from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations import demo
 from esnfed_simulations.experiments import forecasts
 from esnfed_simulations.simulation import simulate
@@ -27,11 +28,6 @@ VOWELS_JOB: Mapping[str, Any] = {
 
 def credit() -> pl.DataFrame:
     """Scored on every bank's test accounts together."""
-    from sklearn.ensemble import HistGradientBoostingClassifier
-    from sklearn.metrics import brier_score_loss, roc_auc_score
-
-    from esnfed_core.models.monitoring import evaluate
-
     panel, banks = demo.credit_panel(), demo.banks()
     scores = {}
     for name in ("ridge", "logistic"):
@@ -41,6 +37,35 @@ def credit() -> pl.DataFrame:
     for name, bank in banks.items():
         scores[f"{name} alone"] = evaluate(simulate(demo.JOB, bank).model, panel.filter("test"))["metrics"]
 
+    scores["Pooled gradient boosting"] = _boosted(panel)
+    return pl.DataFrame(
+        {"model": name, "AUC": own["auc"], "Brier": own["brier"], "mean prediction": own["predicted_rate"]}
+        for name, own in scores.items()
+    )
+
+
+def credit_splits() -> pl.DataFrame:
+    """AUC on five random splits of the same banks, each with three accounts in ten held out."""
+    unranged = demo.JOB | {"privacy": {"epsilon": 1.0}}
+    jobs = {"exact": demo.JOB, "ε = 1": unranged, "ε = 1, with ranges": demo.PRIVATE_JOB}
+    rows = []
+    for seed in range(5):
+        held_out = np.flatnonzero(np.random.default_rng(seed).random(30_001) < 0.3).tolist()
+        test = pl.col("account").is_in(held_out)
+        banks = {name: bank.with_columns(test=test) for name, bank in demo.banks().items()}
+        panel = pl.concat(banks.values())
+        row = {"split": seed, "boosting": _boosted(panel)["auc"]}
+        for name, job in jobs.items():
+            model = simulate(job | {"federation": {"deliver": False}}, banks).model
+            row[name] = evaluate(model, panel.filter("test"))["metrics"]["auc"]
+        rows.append(row)
+    return pl.DataFrame(rows)
+
+
+def _boosted(panel: pl.DataFrame) -> dict[str, float]:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.metrics import brier_score_loss, roc_auc_score
+
     wide = panel.pivot(
         "month", index=["account", "default", "test"], values=["status", "bill", "paid", "limit"]
     )
@@ -48,15 +73,11 @@ def credit() -> pl.DataFrame:
     columns = wide.columns[3:]
     boosted = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
     chance = boosted.fit(training[columns], training["default"]).predict_proba(test[columns])[:, 1]
-    scores["Pooled gradient boosting"] = {
+    return {
         "auc": roc_auc_score(test["default"], chance),
         "brier": brier_score_loss(test["default"], chance),
         "predicted_rate": chance.mean(),
     }
-    return pl.DataFrame(
-        {"model": name, "AUC": own["auc"], "Brier": own["brier"], "mean prediction": own["predicted_rate"]}
-        for name, own in scores.items()
-    )
 
 
 def vowels() -> pl.DataFrame:
