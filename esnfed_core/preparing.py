@@ -49,6 +49,7 @@ def take_census(study: Study, sums: Sums, *, plain: bool = False) -> Census:
         cuts=cuts(numbers) if recipe.scorecard else None,
         target_bounds=None if study.task.labels else np.array(fences(coarse[-1], fine[-1])),
         patience=None if recipe.patience is None else np.array([float(recipe.patience)]),
+        follows=np.ones(1) if recipe.follows else None,
         flagged=np.array(gappy, np.int64),
     )
     knees = np.array([knee(each) * (recipe.may_compress and not plain) for each in numbers])

@@ -33,7 +33,7 @@ RESERVOIR_DEFAULTS = {
 # How often nodes hear an input's changes, all together, for each time that they hear the input.
 _ATTENTION_TO_CHANGES = 0.5
 _ATTENTION_TO_FLAGS = 0.2
-_MOST_STEPS_TO_SETTLE, _SETTLED = 64, 1e-8
+_MOST_STEPS_TO_SETTLE, _SETTLED = 64, 1e-6
 _ROUGH_STEPS = 4
 
 

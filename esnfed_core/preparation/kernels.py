@@ -6,24 +6,43 @@ import numpy as np
 from numba import float64, int64
 
 from esnfed_core.arrays import Floats, Integers
+from esnfed_core.preparation.histogram import LARGEST_VALUE
 from esnfed_core.reservoir.compiler import compiled, reads, writes
 
 _WHOLE, _NUMBERS, _TABLE = reads(int64), reads(float64), reads(float64, 2)
 _OUT = writes(float64, 2)
 
 
-@compiled(_OUT, _WHOLE, _WHOLE, float64, _OUT, _OUT)
+@compiled(_OUT, _WHOLE, _WHOLE, float64, _TABLE, _OUT, _OUT)
 def carry(
-    values: Floats, offsets: Integers, periods: Integers, patience: float, latest: Floats, when: Floats
+    values: Floats,
+    offsets: Integers,
+    periods: Integers,
+    patience: float,
+    fences: Floats,
+    latest: Floats,
+    when: Floats,
 ) -> None:
-    """Fills each gap with the entity's `latest` value, if that is at most `patience` periods old."""
+    """Fills each gap with the entity's `latest` value, if that is at most `patience` periods old.
+
+    A value beyond the `fences`, if there are any, is held to them unless the one before it was nearly as far.
+    """
     for entity in range(len(offsets) - 1):
         for row in range(offsets[entity], offsets[entity + 1]):
             for at in range(values.shape[1]):
-                if not math.isnan(values[row, at]):
-                    latest[entity, at], when[entity, at] = values[row, at], periods[row]
-                elif not periods[row] - when[entity, at] > patience:
-                    values[row, at] = latest[entity, at]
+                value, before = values[row, at], latest[entity, at]
+                if math.isnan(value):
+                    if not periods[row] - when[entity, at] > patience:
+                        values[row, at] = before
+                    continue
+                if len(fences) and not fences[0, at] <= value <= fences[1, at]:
+                    low, high = fences[0, at], fences[1, at]
+                    if not (
+                        abs(value - before) <= abs(before - (low + high) / 2) / 2
+                        and abs(value) < LARGEST_VALUE
+                    ):
+                        value = values[row, at] = min(max(value, low), high)
+                latest[entity, at], when[entity, at] = value, periods[row]
 
 
 @compiled(_TABLE, _WHOLE, _WHOLE, _WHOLE, _WHOLE, _WHOLE, writes(float64, 3), _OUT)

@@ -24,6 +24,7 @@ class Recipe(NamedTuple):
     lags: tuple[int, ...] = ()  # of ranked changes, in periods
     clips_changes: bool = False  # see Changes.clipped
     patience: int | None = None  # the periods for which a gap takes the latest value. None: always
+    follows: bool = False  # see Scaling.follows. A spike that training never saw is no wild cell
     may_compress: bool = True  # signals are compressed only if that validates better
     steady: tuple[int, ...] = ()  # numbers that act through their own curve alone: no change, and no node
 

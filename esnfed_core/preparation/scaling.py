@@ -56,6 +56,7 @@ class Scaling:
     cuts: Floats | None = None  # for a scorecard alone: the quantiles at which each number's curve bends
     target_bounds: Floats | None = None
     patience: Floats | None = None  # the periods after which a value is stale, if ever
+    follows: Floats | None = None  # if present, an input that passes its bounds step by step is not clipped
     n_levels: Integers = field(
         default_factory=lambda: np.zeros(0, np.int64)
     )  # of each category, with "other"
@@ -102,10 +103,13 @@ class Scaling:
     def inputs(self, rows: RawRows) -> Floats:
         """U."""
         raw = rows.inputs
-        if self.width == self.n_numbers and not np.isnan(raw).any():
+        follows = self.follows is not None
+        if self.width == self.n_numbers and not (
+            np.isnan(raw).any() or (follows and self.outside(raw).any())
+        ):
             return self.standardised(raw)
         numbers, differences, _ = self.histories(rows)
-        parts = [self.standardised(numbers)]
+        parts = [self.standardised(numbers, clip=not follows)]
         parts[0][np.isnan(numbers)] = 0
         for at, count in enumerate(self.n_levels.tolist(), self.n_numbers):
             parts.append(raw[:, at, None] == np.arange(count))
@@ -129,9 +133,9 @@ class Scaling:
         memory = self.blank_memory(len(lengths)) if memory is None else memory.copy()
         carried = n * (1 + (self.patience is not None))
         latest, when = memory[:, :n].copy(), memory[:, carried - n : carried].copy()
-        kernels.carry(
-            numbers, offsets, periods, np.inf if self.patience is None else self.patience[0], latest, when
-        )
+        patience = np.inf if self.patience is None else self.patience[0]
+        fences = np.zeros((0, n)) if self.follows is None or self.bounds is None else self.bounds
+        kernels.carry(numbers, offsets, periods, patience, np.ascontiguousarray(fences), latest, when)
         memory[:, carried - n : carried], memory[:, :n] = when, latest
         if self.changes is None:
             return numbers, None, memory
@@ -152,11 +156,11 @@ class Scaling:
         knees = np.zeros(self.n_numbers) if self.knees is None else self.knees
         return np.where(knees > 0, knees * np.sinh(values * (knees > 0)), values)
 
-    def standardised(self, numbers: Floats) -> Floats:
+    def standardised(self, numbers: Floats, *, clip: bool = True) -> Floats:
         if self.knots is not None and self.levels is not None:
             levels = list(map(np.interp, numbers.T, self.knots, self.levels))
             return np.ascontiguousarray(np.reshape(levels, numbers.shape[::-1]).T)
-        values = self.compressed(numbers)
+        values = self.compressed(numbers, clip=clip)
         values -= self.center
         values /= self.scale
         return values
@@ -207,7 +211,7 @@ class Scaling:
             "cuts": shaped("cuts", 0),
             "target_bounds": (2,),
             **dict.fromkeys(("knots", "levels"), shaped("knots", 2)),
-            **dict.fromkeys(("target_center", "target_scale", "patience"), (1,)),
+            **dict.fromkeys(("target_center", "target_scale", "patience", "follows"), (1,)),
             **{name: (own[name].size,) for name in ("n_levels", "flagged") if name in own},
         }
         require(

@@ -50,7 +50,9 @@ class Histograms(Statistic):
                     counts += count_cells(block[:, at], edges)
         if n_inputs in self.columns:
             at = self.columns.index(n_inputs)
-            answer["counts"][at] = count_cells(dataset.examples.targets[dataset.training], grids[at])
+            # The target's bounds must hold every row that a refit will learn from.
+            learned = dataset.parts >= 0 if dataset.study.refits else dataset.training
+            answer["counts"][at] = count_cells(dataset.examples.targets[learned], grids[at])
         return answer if self.edges is not None else answer | {"sizes": dataset.size_shares()}
 
 

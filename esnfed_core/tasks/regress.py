@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Floats, Integers
+from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
 from esnfed_core.tasks.base import Trained, Wording
@@ -28,6 +29,9 @@ class Regress(NumericTask):
         if private and short:
             return SHORT_HISTORIES
         return {"size": 200, "leaking_rate": 1.0, "input_scaling": 0.02 if private else [0.02, 0.3]}
+
+    def recipe(self, data: DataSettings) -> Recipe:
+        return Recipe(follows=True)
 
     def examples(self, panel: Panel, data: DataSettings, memory: Memory | None) -> Examples:
         return Examples(panel.inputs, panel.offsets, self.after_washout(panel.target, panel.offsets, memory))

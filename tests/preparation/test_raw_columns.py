@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from esnfed_core.datasets import load_credit_default
+from esnfed_core.datasets import load_credit_default, rossler
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations import simulate
@@ -140,6 +140,22 @@ def test_a_wild_input_barely_moves_a_regression_or_a_forecast():
             simulate(job | QUICK, each).metrics for each in (frame, with_cell(frame, "u", 700, 1e12))
         )
         assert wild["rmse"] < 1.05 * clean["rmse"]
+
+
+def test_a_spike_that_training_never_saw_is_followed_and_a_jump_is_not():
+    x, y, z = rossler(5001, raw=True).T
+    frame = pl.DataFrame({"t": np.arange(5000), "x": x[:-1], "u": y[:-1], "z": z[:-1], "y": x[1:]})
+    job = NARMA_JOB | QUICK | {"data": NARMA_JOB["data"] | {"inputs": ["x", "u", "z"]}}
+    model = simulate(job | {"reservoir": {"size": 30, "input_scaling": 0.001}}, frame[:4000]).model
+    scored = model.predict(frame)[4000:]
+    assert z[4000:].max() > 15 * model.scaling.bounds[1, 2]
+    assert scored["outside_range"].max() == 1
+    assert (scored["prediction"] - frame["y"][4000:]).abs().max() < 0.01
+    scorer = model.scorer()
+    daily = pl.concat(scorer.score(frame[: end + 50]) for end in range(3950, 5000, 50))[4000:]
+    np.testing.assert_allclose(daily["prediction"], scored["prediction"], atol=1e-9)
+    coded = frame.with_columns(z=pl.when(pl.col("t") >= 3000).then(9999).otherwise("z"))
+    assert (model.predict(coded)["prediction"] - frame["y"]).abs().max() < 0.1
 
 
 @pytest.mark.parametrize("by_logarithm", [False, True])
