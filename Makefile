@@ -34,7 +34,7 @@ $(BIN)/uv:
 
 .venv/.product: pyproject.toml | $(BIN)/uv
 	$(INSTALL) .
-	$(BIN)/python -c "from esnfed_core.reservoir import warm_up; warm_up()"
+	$(BIN)/python -c "from esnfed_core.reservoir import warm_up; warm_up(); import esnfed_core.preparation.kernels"
 	touch $@
 
 .venv/.tests: .venv/.product

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import filelock
@@ -72,7 +73,8 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False, metrics: s
         try:
             _log_in(fleet, kit)
             threading.Thread(target=_keep_beating, args=(fleet, kit, over), daemon=True).start()
-            warm_up()  # now, while no run is waiting for the kernel
+            warm_up()  # now, while no run is waiting for the kernels
+            import_module("esnfed_core.preparation.kernels")
             _answer_until_rested(fleet, kit, config, 60 * policy.idle_minutes)
             # It stays logged in, so a message that comes meanwhile waits for it.
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

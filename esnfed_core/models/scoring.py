@@ -1,6 +1,7 @@
 """Scoring tables with a model, all at once or day by day."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 from itertools import compress
 from pathlib import Path
@@ -114,7 +115,11 @@ def complete_rows(panel: Panel, known: Flags | bool) -> Panel:
     gappy = np.flatnonzero(np.isnan(panel.inputs).any(axis=0)).tolist()
     if not gappy:
         return panel
-    complete = np.all([panel.has_had(at) for at in gappy], axis=0)
+    inputs = panel.inputs.copy()
+    for at in gappy:
+        latest = panel.latest_rows(at)
+        inputs[:, at] = np.where(latest >= 0, inputs[latest, at], np.nan)
+    panel, complete = replace(panel, inputs=inputs), ~np.isnan(inputs).any(axis=1)
     return panel.take(
         np.flatnonzero(complete | np.broadcast_to(known, panel.n_entities)[panel.entity_of_rows()])
     )
@@ -139,7 +144,7 @@ def _say_what_is_lacking(model: Readouts, whole: Panel, kept: Panel) -> None:
         expected = {model.data.target, *np.take(model.study.input_names, model.scaling.flagged)}
         is_lost = np.all(gaps, axis=0) & (whole.n_entities >= _ENTITIES_TO_SHOW_A_LOSS)
         unusual = np.any(gaps, axis=0) & (is_lost | ~np.isin(model.data.columns, list(expected)))
-        if any(unusual := [odd and not whole.has_had(at).all() for at, odd in enumerate(unusual)]):
+        if any(unusual := [odd and whole.latest_rows(at).min() < 0 for at, odd in enumerate(unusual)]):
             note = f"Some histories begin with no value of {named(unusual)}, or have none. Check the export."
             warnings.warn(note, EsnfedWarning, stacklevel=4)
 

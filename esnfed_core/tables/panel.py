@@ -56,10 +56,10 @@ class Panel:
     def entity_of_rows(self) -> Integers:
         return np.repeat(np.arange(self.n_entities), np.diff(self.offsets))
 
-    def has_had(self, column: int) -> Flags:
-        """For each row, whether it or an earlier row of its entity has a value of this input."""
+    def latest_rows(self, column: int) -> Integers:
+        """For each row, the last one of its entity so far that has a value of this input, or −1."""
         latest = np.maximum.accumulate(np.where(np.isnan(self.inputs[:, column]), -1, np.arange(self.n_rows)))
-        return latest >= np.repeat(self.offsets[:-1], np.diff(self.offsets))
+        return np.where(latest >= np.repeat(self.offsets[:-1], np.diff(self.offsets)), latest, -1)
 
     def take(self, rows: Integers) -> "Panel":
         """The panel of these rows, which must ascend. Entities left with no row are gone."""

@@ -27,7 +27,7 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         column = panel.inputs[:, position]
         gaps = np.isnan(column)
         values = column[~gaps] if gaps.any() else column
-        carried = int((gaps & panel.has_had(position)).sum()) if gaps.any() else 0
+        carried = int((panel.latest_rows(position)[gaps] >= 0).sum()) if gaps.any() else 0
         columns[name] = _describe(values) | {"missing": int(gaps.sum()), "carried_forward": carried}
     missing = np.isnan(panel.target)
     labelled = panel.target[~missing] if missing.any() else panel.target
