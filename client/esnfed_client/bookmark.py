@@ -15,10 +15,10 @@ import polars as pl
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Flags, Floats, Integers
 from esnfed_core.data.dataset import Dataset
+from esnfed_core.data.study import Study
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.forecast.signals import blank_memory
 from esnfed_core.models.results import BOOKMARK_FILE
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.examples import Memory, positions
@@ -88,12 +88,12 @@ class Bookmark:
             None if panel.held_out is None else joined(panel.held_out, np.zeros_like(present))[rows],
         )
 
-    def memory(self, panel: Panel) -> Memory:
+    def memory(self, panel: Panel, study: Study) -> Memory:
         places = self.places(panel)
         states = {self.features: self._of(places, "states", 0.0)} if "states" in self.read else {}
         return Memory(
             (places >= 0).astype(np.int64),
-            self._of(places, "signals", blank_memory(1)),
+            self._of(places, "signals", study.task.blank_signals(study.data, 1)),
             None,
             self._of(places, "recent", np.nan) if "recent" in self.read else None,
             states=states,
@@ -141,9 +141,11 @@ def _histories(dataset: Dataset, features: FeatureMap, earlier: Bookmark | None)
     is_read, moved, ids = place < n_read[entity], n_read > 0, _ids(panel)
     so_far = panel.take(np.flatnonzero(is_read))
     memory = (
-        earlier.memory(so_far)
+        earlier.memory(so_far, dataset.study)
         if earlier
-        else Memory(np.zeros(moved.sum(), np.int64), blank_memory(moved.sum()))
+        else Memory(
+            np.zeros(moved.sum(), np.int64), dataset.study.task.blank_signals(dataset.study.data, moved.sum())
+        )
     )
     counted = Dataset(dataset.study, so_far, memory)
     states = counted.advance(features, np.zeros((features.n_features, 1)))[1]

@@ -13,6 +13,7 @@ from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
 from esnfed_client.workspace import Workspace
 from esnfed_core.arrays import Floats
+from esnfed_core.data.agreement import agreeing
 from esnfed_core.data.units import parts_are_disjoint
 from esnfed_core.errors import Refusal
 from esnfed_core.models.model import MODEL_FILE, Model
@@ -82,7 +83,7 @@ class GuardedWorkspace:
         if isinstance(query, NoisyStatistic) != self._private:
             raise Refusal(f"a job {'with' if self._private else 'without'} epsilon has no {query.kind} query")
         self._policy.check_query(query, self._rows_to_count)
-        shapes = query.shapes(self.job)
+        shapes = query.shapes(agreeing(self.job, query.agreed))
         count_values(query, shapes)
         if state.answers >= self._policy.max_answers:
             raise Refusal(f"this run has had its policy's max_answers of {self._policy.max_answers:,}")

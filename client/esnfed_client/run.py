@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from esnfed_client.guards.approvals import summary_of
 from esnfed_client.guards.policy import Policy
 from esnfed_client.release import GuardedWorkspace, ReleaseState
+from esnfed_core.data.agreement import agreeing
 from esnfed_core.errors import Refusal
 from esnfed_core.statistics.base import Query
 from esnfed_core.statistics.noisy.base import NoisyStatistic
@@ -107,7 +108,9 @@ class SiteRun:
             self._masks.join(request.cohort)
         masks = self._masks.for_sum(request.step, digest + bytes([request.widened]))
         cohort = self.state.secrets.cohort
-        packing = packing_of(query, query.shapes(job), len(cohort), widened=request.widened)
+        packing = packing_of(
+            query, query.shapes(agreeing(job, query.agreed)), len(cohort), widened=request.widened
+        )
         n_sharers = sharers(
             len(cohort), masked=True, min_cohort=max(key.min_cohort for key in cohort.values())
         )

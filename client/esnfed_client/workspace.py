@@ -10,6 +10,7 @@ from esnfed_client.bookmark import Bookmark, keep_bookmark
 from esnfed_client.export_size import note_size, shortfall
 from esnfed_client.own_model import write_own_report
 from esnfed_core.arrays import Arrays
+from esnfed_core.data.agreement import Agreed, agreed_in, agreeing
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.units import Blocks, Units
 from esnfed_core.errors import Refusal
@@ -20,6 +21,7 @@ from esnfed_core.models.results import RECORD_FILE, VALIDATED_FILE
 from esnfed_core.statistics.base import Answer, Query, Statistic
 from esnfed_core.statistics.noisy.base import NoisyStatistic
 from esnfed_core.tables import Source, read_panel
+from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.readouts import FromGrams
@@ -43,7 +45,7 @@ class Workspace:
         customer: str | None = None,
         differing: Collection[str] = (),
     ) -> None:
-        self.job = job
+        self.job = self._as_written = job
         self.folder = folder
         self.run_id = run_id
         self.site = site
@@ -92,7 +94,7 @@ class Workspace:
             max(self.min_new_records, job.n_parts * self.min_records),
         )
         if panel.n_rows:
-            memory = None if job.task.per_entity else mark.memory(panel)
+            memory = None if job.task.per_entity else mark.memory(panel, job)
             dataset = Dataset(job, panel, memory, self.min_records, self.cache_bytes)
             if dataset.examples.rows_of(dataset.examples.usable).sum() >= enough:
                 return dataset
@@ -111,7 +113,15 @@ class Workspace:
             }
         return self._units[blocks]
 
+    def agree(self, agreed: Agreed) -> None:
+        job = agreeing(self._as_written, agreed)
+        if job != self.job:
+            self.job, self._units = job, {}
+            for name in ("bookmark", "dataset"):
+                vars(self).pop(name, None)
+
     def answer(self, query: Query) -> Answer:
+        self.agree(query.agreed)
         query.shapes(self.job)
         if isinstance(query, NoisyStatistic):
             return query.total(self.units(query.blocks))
@@ -121,11 +131,13 @@ class Workspace:
 
     def receive(self, files: Mapping[str, bytes]) -> None:
         """Save the model and write the site's own report. File names from the hub are never used as paths."""
-        job, folder = self.job, self.folder / "runs" / self.run_id
         model, validated = (Model.from_bytes(files[name]) for name in (MODEL_FILE, VALIDATED_FILE))
+        self.agree(agreed_in(validated.study))
+        job, folder = self.job, self.folder / "runs" / self.run_id
         write_atomically({folder / name: files[name] for name in (MODEL_FILE, RECORD_FILE)})
-        note_size(self.folder, job, self.panel)
+        note_size(self.folder, self._as_written, self.panel)
         notes = [self._shortfall] if self._shortfall else []
+        notes += own_gap_note(self.panel) if job.task.reads_target else []
         if job.privacy.epsilon is not None:
             # The hub could not compare this site's units with the others', so the site does.
             notes += other_units(validated, self.panel)

@@ -101,7 +101,7 @@ class Dataset:
 
     def targets(self, scaling: Scaling, chosen: Integers | slice = slice(None)) -> Floats:
         """Y: what a readout should give for these examples."""
-        return self.study.task.encode(self.examples.targets[chosen], scaling)
+        return self.study.task.encode(self.examples.outcomes[chosen], scaling)
 
     def prepared(self, scaling: Scaling, rows: RawRows) -> Floats:
         return scaling.inputs(rows)

@@ -6,46 +6,47 @@ long run each is crossed as often as promised.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from esnfed_core.arrays import Floats, Integers
-from esnfed_core.forecast.outlook import Outlook
+from esnfed_core.forecast.outlook import Outlook, OwnOutlook
 from esnfed_core.lazy_kernel import lazy_kernel
 
-_ADAPTATION_RATE = 0.03
+# Panels have short histories, and must adapt sooner. At far horizons, news of a miss comes too late for that.
+_ADAPTATION_RATE, _PANEL_RATE, _PANEL_HORIZON = 0.03, 0.12, 12
 _MOST_LOG_STRETCH = 3.0
 # An entity's memory: rows seen, its running sum, each bound's log stretch, then the bounds still pending.
 _SEEN, _SUM, _STRETCH, _PENDING = 0, 1, 2, 4
 
 
-def pending_width(horizon: int) -> int:
-    return _PENDING + 2 * horizon
+def pending_width(horizons: Sequence[int]) -> int:
+    return sum(_PENDING + 2 * horizon for horizon in horizons)
 
 
 def bounds(
-    outlook: Outlook,
-    offsets: Integers,
-    point: Floats,
-    interval: Floats,
-    coverage: float,
-    memory: Floats | None = None,
+    outlook: Outlook, points: Floats, interval: Floats, coverage: float, memory: Floats | None = None
 ) -> Floats:
-    """The lower and upper bound of each row's correction. Updates `memory`, if given, for a later call."""
-    scale = outlook.error_scale()
-    of_volatility = outlook.predict == "volatility"
-    return _adapt(
-        outlook.change**2 if of_volatility else outlook.change,
-        outlook.volatility if of_volatility else np.zeros(0),
-        point + scale * interval.mean(),
-        scale * (interval[1] - interval[0]) / 2,
-        offsets,
-        (1 - coverage) / 2,
-        np.zeros((0, pending_width(outlook.horizon))) if memory is None else memory,
-    )
+    """The lower and the upper bounds of the corrections. Updates `memory`, if given, for a later call."""
+    result, first = np.empty((2, *points.shape)), 0
+    for at, (horizon, (low, high)) in enumerate(zip(outlook.horizons, interval.reshape(-1, 2), strict=True)):
+        width = pending_width([horizon])
+        kept = np.zeros((0, width)) if memory is None else memory[:, first : first + width].copy()
+        origin, unit = outlook.anchors[:, at], outlook.units[:, at]
+        centre = origin + unit * (points[:, at] + outlook.error_scale * (low + high) / 2)
+        reach = unit * outlook.error_scale * (high - low) / 2
+        rate = _PANEL_RATE * min(_PANEL_HORIZON / horizon, 1) * isinstance(outlook, OwnOutlook)
+        terms = (1 - coverage) / 2, max(rate, _ADAPTATION_RATE)
+        ends = _adapt(*outlook.running_sum(), centre, reach, outlook.offsets, *terms, kept)
+        result[:, :, at] = (ends.T - origin) / np.where(unit > 0, unit, 1)
+        if memory is not None:
+            memory[:, first : first + width] = kept
+        first += width
+    return result
 
 
-@lazy_kernel("column", "column", "column", "column", "offsets", "number", "memory")
+@lazy_kernel("column", "column", "column", "column", "offsets", "number", "number", "memory")
 def _adapt(
     steps: Floats,
     ewma: Floats,
@@ -53,6 +54,7 @@ def _adapt(
     reach: Floats,
     offsets: Integers,
     miss_rate: float,
+    rate: float,
     memory: Floats,
 ) -> Floats:
     """Every forecast is one about a running sum, `horizon` rows on: of changes, or of their squares."""
@@ -69,7 +71,7 @@ def _adapt(
                 sign = 2 * side - 1
                 if kept[_SEEN] >= horizon:
                     crossed = sign * (kept[_SUM] - kept[slot + side]) > 0
-                    stretch = kept[_STRETCH + side] + _ADAPTATION_RATE * (crossed - miss_rate)
+                    stretch = kept[_STRETCH + side] + rate * (crossed - miss_rate)
                     kept[_STRETCH + side] = max(-_MOST_LOG_STRETCH, min(stretch, _MOST_LOG_STRETCH))
                 bound = result[row, side] = centre[row] + sign * reach[row] * math.exp(kept[_STRETCH + side])
                 ahead = horizon * (ewma[row] * math.exp(bound)) ** 2 if len(ewma) else bound

@@ -1,22 +1,33 @@
 """Forecasts as corrections to a baseline, so that a readout of zeros is already a sound model.
 
-level, change:  y[t] = v[t+h] − v[t]                        zero is "no change"
-volatility:     y[t] = log(realised[t+1..t+h] / ewma[t])    zero is the EWMA forecast
+level, change:  y[t] = (v[t+h] − v[t] − anchor[t]) / unit[t]    an anchor of zero is "no change"
+volatility:     y[t] = log(realised[t+1..t+h] / ewma[t])        zero is the EWMA forecast
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-import polars as pl
 
-from esnfed_core.arrays import Floats, Integers
+from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.forecast import signals, smoothing
 from esnfed_core.forecast.signals import CHANGE, EWMA, LEVEL, SIGNALS, YEAR, trace_signals
 from esnfed_core.preparation.scaling import Scaling
 
+NO_CHANGE, SEASONAL_NAIVE = "No change", "Seasonal naive"
+# In a series' own units, signals stop here.
+FARTHEST = 10.0
+# A series that has never been negative is forecast to keep this share of its lowest value.
+_LOWEST_SHARE = 0.1
+# Until a series has moved, it is taken to move by this share of its level.
+_UNKNOWN_MOVE = 0.05
+# Errors follow a series' latest ones, and fall slowly with its age. Chosen by the coverage that
+# benchmarks/forecasts.py prints.
+_LEAST_ERROR, _USUAL_AGE, _YOUTH_POWER = 0.15, 30, 0.09
+
 # Quoted series stand still for days. Floors, as shares of the year's volatility, keep logarithms finite.
 _INPUT_FLOOR = 0.1
-_TARGET_FLOOR = 0.02
-
+TARGET_FLOOR = 0.02
 # A volatility forecast sees log EWMA, then the log of each of these over the EWMA, then the scaled change.
 _RATIOS = ("week", "quarter", "day", "month", "fast mean size", "slow mean size")
 LOG_EWMA = 0
@@ -25,65 +36,185 @@ HAR_RATIOS = [1 + _RATIOS.index(name) for name in ("day", "week", "month")]
 N_CORE_INPUTS = 3
 
 
-def signal_names(predict: str) -> list[str]:
-    if predict != "volatility":
-        return ["level", "change"]
-    return ["log ewma", *(f"{name} over ewma" for name in _RATIOS), "change over ewma"]
+class Series(NamedTuple):
+    """Histories one after another, with their wild cells blank."""
+
+    values: Floats
+    restarts: Floats
+    mean_move: Floats
+    offsets: Integers
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """A series as a forecaster sees it on each row."""
+    """A series as a forecaster sees it on each row, in units that all series share.
 
-    predict: str
-    horizon: int
-    level: Floats
+    Anchors, units, corrections and targets have a column for each horizon.
+    """
+
+    horizons: tuple[int, ...]
+    values: Floats
+    offsets: Integers
+    level: Floats  # the latest value
     change: Floats
-    volatility: Floats
     inputs: Floats
+    anchors: Floats
+    units: Floats
+    error_scale: Floats  # how large an error is to be expected in a correction, up to one factor
+    mase_scale: Floats
+    rivals: dict[str, Floats] = field(default_factory=dict)  # the changes that other baselines expect
+
+    @staticmethod
+    def signal_names(horizons: tuple[int, ...], season: int) -> list[str]:
+        return ["level", "change"]
+
+    @staticmethod
+    def blank_memory(n_entities: int, season: int) -> Floats:
+        return signals.blank_memory(n_entities)
 
     @classmethod
-    def of(cls, predict: str, horizon: int, values: Floats, offsets: Integers, memory: Floats) -> "Outlook":
-        signals = trace_signals(np.ascontiguousarray(values), offsets, memory)
-        level, change = signals[:, LEVEL].copy(), signals[:, CHANGE].copy()
-        floor = _INPUT_FLOOR * signals[:, YEAR]
-        volatility = np.maximum(signals[:, EWMA], floor)
-        if predict != "volatility":
-            return cls(predict, horizon, level, change, volatility, signals[:, [LEVEL, CHANGE]])
-        with np.errstate(all="ignore"):
-            others = np.maximum(signals[:, [SIGNALS.index(name) for name in _RATIOS]], floor[:, None])
-            ratios = np.log(others / volatility[:, None])
-            inputs = np.column_stack([np.log(volatility), ratios, change / volatility])
-        inputs[volatility == 0] = np.nan
-        return cls(predict, horizon, level, change, volatility, inputs)
+    def of(cls, series: Series, horizons: tuple[int, ...], memory: Floats) -> Self:
+        traced = trace_signals(series.values, series.restarts, series.offsets, memory)
+        level, change = traced[:, LEVEL].copy(), traced[:, CHANGE].copy()
+        units = np.broadcast_to(np.sqrt(np.divide(horizons, horizons[0])), (len(level), len(horizons)))
+        known = series.values, series.offsets, level, change, traced[:, [LEVEL, CHANGE]]
+        return cls(horizons, *known, 0 * units, units, _ewma(traced), series.mean_move)
 
-    def targets(self, values: Floats, offsets: Integers) -> Floats:
-        """y[t], or NaN where the future is unknown or belongs to another entity."""
-        horizon = self.horizon
-        ahead = pl.Series(values).shift(-horizon).to_numpy()
-        if self.predict == "volatility":
-            # Each window is summed afresh. A running sum would carry one entity's rounding into the next.
-            squares = np.convolve(np.append(self.change**2, 0), np.ones(horizon))[horizon:]
-            realised = np.sqrt(squares / horizon)
-            with np.errstate(all="ignore"):
-                targets = np.log(np.maximum(realised / self.volatility, _TARGET_FLOOR))
-            targets[self.volatility == 0] = np.nan
-        else:
-            targets = ahead - self.level
-        ends = np.repeat(offsets[1:], np.diff(offsets))
-        known = ~np.isnan(values) & ~np.isnan(ahead)
-        return np.where(known & (np.arange(len(values)) + horizon < ends), targets, np.nan)
+    def changes_ahead(self) -> Floats:
+        """NaN where the future is unknown or belongs to another entity."""
+        ahead = np.full(self.anchors.shape, np.nan)
+        rows_left = np.repeat(self.offsets[1:], np.diff(self.offsets)) - np.arange(len(ahead))
+        for at, horizon in enumerate(self.horizons):
+            ahead[:-horizon, at] = self.values[horizon:] - self.values[:-horizon]
+        return np.where(rows_left[:, None] > self.horizons, ahead, np.nan)
 
-    def or_typical(self, scaling: Scaling) -> "Outlook":
+    def targets(self) -> Floats:
+        return self.as_corrections(self.changes_ahead())
+
+    def as_corrections(self, changes: Floats) -> Floats:
+        return (changes - self.anchors) / np.where(self.units > 0, self.units, np.nan)
+
+    def running_sum(self) -> tuple[Floats, Floats]:
+        """The steps whose sum over a horizon is what is forecast and, for a volatility, its EWMA."""
+        return self.change, np.zeros(0)
+
+    def or_typical(self, scaling: Scaling) -> Self:
         """Until a series has moved, take it to be as volatile as the training data."""
-        typical = np.exp(scaling.center[LOG_EWMA]) if self.predict == "volatility" else scaling.scale[CHANGE]
-        return replace(self, volatility=np.where(self.volatility > 0, self.volatility, typical))
+        return replace(
+            self, error_scale=np.where(self.error_scale > 0, self.error_scale, scaling.scale[CHANGE])
+        )
 
-    def error_scale(self) -> Floats:
-        """How large an error is to be expected on each row, up to one factor."""
-        return np.ones_like(self.level) if self.predict == "volatility" else self.volatility
+    def plausible(self, corrections: Floats) -> Floats:
+        return corrections
 
-    def in_user_units(self, corrections: Floats) -> Floats:
-        if self.predict == "volatility":
-            return self.volatility * np.exp(corrections)
-        return corrections + self.level if self.predict == "level" else corrections
+    def forecasts(self, corrections: Floats, *, from_level: bool) -> Floats:
+        """In the user's units."""
+        changes = self.anchors + self.units * corrections
+        return changes + self.level[:, None] if from_level else changes
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnOutlook(Outlook):
+    """Each series in units of its own recent movement, so that series of any size can share one readout."""
+
+    has_moved: Flags
+    lowest: Floats
+    smoothed: Floats  # the changes that exponential smoothing expects
+
+    @staticmethod
+    def signal_names(horizons: tuple[int, ...], season: int) -> list[str]:
+        paths = [f"{path} {ahead} ahead" for path in ("season", "last season") for ahead in horizons]
+        return [*smoothing.CONTEXTS, *smoothing.MOVEMENTS, *paths * (season > 1)]
+
+    @staticmethod
+    def blank_memory(n_entities: int, season: int) -> Floats:
+        return np.zeros((n_entities, smoothing.memory_width(season)))
+
+    @classmethod
+    def of(cls, series: Series, horizons: tuple[int, ...], memory: Floats) -> Self:
+        traced = smoothing.smooth(series.values, series.restarts, series.offsets, np.array(horizons), memory)
+        level, change, unit, mase_scale, lowest, latest_error = traced[:, : smoothing.FIRST_CONTEXT].T.copy()
+        smoothed, seasonal, naive = np.hsplit(traced[:, smoothing.FIRST_PATH :], 3)
+        has_season = memory.shape[1] > smoothing.memory_width(1)
+        own = traced[:, smoothing.FIRST_CONTEXT : smoothing.FIRST_PATH]
+        inputs = np.hstack([own, *[seasonal, naive] * has_season])
+        divisor = np.where(unit > 0, unit, np.inf)
+        inputs[:, len(smoothing.CONTEXTS) :] /= divisor[:, None]
+        youth = _USUAL_AGE / np.exp(own[:, smoothing.CONTEXTS.index("log age")])
+        error_scale = (np.where(unit > 0, latest_error / divisor, 1) + _LEAST_ERROR) * youth**_YOUTH_POWER
+        return cls(
+            horizons,
+            series.values,
+            series.offsets,
+            level,
+            np.nan_to_num(change),
+            np.nan_to_num(inputs, copy=False).clip(-FARTHEST, FARTHEST, out=inputs),
+            np.broadcast_to(0.0, smoothed.shape),
+            np.where(unit > 0, unit, _UNKNOWN_MOVE * np.abs(level))[:, None] * np.sqrt(horizons),
+            np.nan_to_num(error_scale, nan=1),
+            mase_scale,
+            {NO_CHANGE: np.broadcast_to(0.0, smoothed.shape), SEASONAL_NAIVE: naive.copy()},
+            has_moved=unit > 0,
+            lowest=lowest,
+            smoothed=smoothed.copy(),
+        )
+
+    def from_smoothing(self) -> Self:
+        return replace(self, anchors=np.maximum(self.smoothed, self._floor(_LOWEST_SHARE)))
+
+    def or_typical(self, scaling: Scaling) -> Self:
+        return self
+
+    def plausible(self, corrections: Floats) -> Floats:
+        """Nothing is added to a series that has yet to move."""
+        floor = self.as_corrections(self._floor(_LOWEST_SHARE))
+        return np.where(self.has_moved[:, None], np.maximum(corrections, floor), 0)
+
+    def forecasts(self, corrections: Floats, *, from_level: bool) -> Floats:
+        changes = np.maximum(super().forecasts(corrections, from_level=False), self._floor(0))
+        return changes + self.level[:, None] if from_level else changes
+
+    def _floor(self, share: float) -> Floats:
+        return np.where(self.lowest >= 0, share * self.lowest - self.level, -np.inf)[:, None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VolatilityOutlook(Outlook):
+    ewma: Floats
+
+    @staticmethod
+    def signal_names(horizons: tuple[int, ...], season: int) -> list[str]:
+        return ["log ewma", *(f"{name} over ewma" for name in _RATIOS), "change over ewma"]
+
+    @classmethod
+    def of(cls, series: Series, horizons: tuple[int, ...], memory: Floats) -> Self:
+        traced = trace_signals(series.values, series.restarts, series.offsets, memory)
+        level, change, ewma = traced[:, LEVEL].copy(), traced[:, CHANGE].copy(), _ewma(traced)
+        others = traced[:, [SIGNALS.index(name) for name in _RATIOS]]
+        with np.errstate(all="ignore"):
+            ratios = np.log(np.maximum(others, _INPUT_FLOOR * traced[:, [YEAR]]) / ewma[:, None])
+            inputs = np.column_stack([np.log(ewma), ratios, change / ewma])
+        inputs[ewma == 0] = np.nan
+        ones = np.ones((len(level), len(horizons)))
+        known = series.values, series.offsets, level, change, inputs
+        return cls(horizons, *known, 0 * ones, ones, ones[:, 0], 0 * ones[:, 0], ewma=ewma)
+
+    def targets(self) -> Floats:
+        # Each window is summed afresh. A running sum would carry one entity's rounding into the next.
+        squares = np.append(self.change**2, 0)
+        means = [np.convolve(squares, np.ones(horizon))[horizon:] / horizon for horizon in self.horizons]
+        ratios = np.sqrt(np.column_stack(means)) / np.where(self.ewma > 0, self.ewma, np.nan)[:, None]
+        return np.where(np.isnan(self.changes_ahead()), np.nan, np.log(np.maximum(ratios, TARGET_FLOOR)))
+
+    def running_sum(self) -> tuple[Floats, Floats]:
+        return self.change**2, self.ewma
+
+    def or_typical(self, scaling: Scaling) -> Self:
+        return replace(self, ewma=np.where(self.ewma > 0, self.ewma, np.exp(scaling.center[LOG_EWMA])))
+
+    def forecasts(self, corrections: Floats, *, from_level: bool) -> Floats:
+        return self.ewma[:, None] * np.exp(corrections)
+
+
+def _ewma(traced: Floats) -> Floats:
+    return np.maximum(traced[:, EWMA], _INPUT_FLOOR * traced[:, YEAR])

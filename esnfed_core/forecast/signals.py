@@ -38,8 +38,8 @@ def blank_memory(n_entities: int) -> Floats:
     return memory
 
 
-@lazy_kernel("column", "offsets", "memory")
-def trace_signals(values: Floats, offsets: Integers, memory: Floats) -> Floats:
+@lazy_kernel("column", "column", "offsets", "memory")
+def trace_signals(values: Floats, restarts: Floats, offsets: Integers, memory: Floats) -> Floats:
     """One row of SIGNALS per value, in the values' units. Updates `memory`, so a later call can go on.
 
     A missing value repeats the last one. The level is NaN until an entity's first value.
@@ -49,6 +49,8 @@ def trace_signals(values: Floats, offsets: Integers, memory: Floats) -> Floats:
         kept = memory[entity]
         for row in range(offsets[entity], offsets[entity + 1]):
             out = signals[row]
+            if restarts[row]:
+                kept[:], kept[_LAST] = 0, math.nan
             if not math.isnan(values[row]):
                 if not math.isnan(kept[_LAST]):
                     change = out[CHANGE] = values[row] - kept[_LAST]

@@ -13,8 +13,6 @@ from esnfed_core import stored
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file, write_atomically
-from esnfed_core.forecast.intervals import pending_width
-from esnfed_core.forecast.signals import blank_memory
 from esnfed_core.models.readouts import Readouts
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.forecast import Forecast
@@ -47,8 +45,8 @@ class History:
             np.full(n, _NEVER),
             np.zeros(n, np.int64),
             model.scaling.blank_memory(n),
-            blank_memory(n),
-            np.zeros((n, pending_width(max(model.task.target_rows[1], 1)))),
+            model.task.blank_signals(model.data, n),
+            np.zeros((n, model.task.n_pending)),
             [np.zeros((n, member.features.n_states)) for member in model.members],
         )
 

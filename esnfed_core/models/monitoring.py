@@ -12,6 +12,7 @@ from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.models.scoring import complete_rows
 from esnfed_core.models.stability import profile, stability
 from esnfed_core.tables import Source, read_panel
+from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
 
 # An input has drifted when its mean moves this many training spreads, or its spread by this factor.
@@ -39,6 +40,7 @@ def evaluate(
         **model.about,
         "source": Path(source).name if isinstance(source, str | Path) else "a data frame",
         "metrics": metrics | stability(model, model.profile, profile(model, dataset, usable, answers)),
+        "notes": own_gap_note(panel) if model.task.reads_target else [],
         "drift": _drift(model, dataset.examples.inputs),
     }
 

@@ -8,10 +8,12 @@ import numpy as np
 from esnfed_core.arrays import Floats
 from esnfed_core.scores.metric import Metric, Scores, Shapes, Tallies, tally_losses
 
+# Neighbouring rows err together, so this many count as one draw.
+RUN_LENGTH = 20
+
 
 @dataclass(frozen=True)
 class ErrorMetric(Metric):
-    run_length: int  # neighbouring rows err together, so this many count as one draw
     center: float = 0.0  # near the targets' mean, so that their spread loses no digits
     promised: float | None = None  # the share of outcomes that the model's intervals should cover
 
@@ -20,7 +22,7 @@ class ErrorMetric(Metric):
 
     def tally(self, predictions: Floats, truth: Floats, low: Floats, high: Floats) -> Tallies:
         errors, centred = predictions - truth, truth - self.center
-        return tally_losses(errors**2, np.arange(0, len(truth), self.run_length)) | {
+        return tally_losses(errors**2, np.arange(0, len(truth), RUN_LENGTH)) | {
             "absolute": np.abs(errors).sum(axis=1),
             "truth": np.array([centred.sum(), centred @ centred]),
             "covered": np.array([((low <= truth) & (truth <= high)).sum()], dtype=np.float64),

@@ -32,7 +32,7 @@ class Metric(ABC):
 
     def summarise(self, tallies: Tallies, baselines: Sequence[str]) -> Scores:
         others = {
-            name: self.scores(tallies, at) | {"model_gain": _paired_gain(tallies, at)}
+            name: self.scores(tallies, at) | {"model_gain": paired_gain(tallies, at)}
             for at, name in enumerate(baselines, 1)
         }
         return compared(float(tallies["count"][0]), self.scores(tallies, 0), others)
@@ -66,7 +66,7 @@ def compared(count: float, own: Scores, baselines: Mapping[str, Scores]) -> Scor
     return summary
 
 
-def _paired_gain(tallies: Tallies, at: int) -> dict[str, float]:
+def paired_gain(tallies: Tallies, at: int) -> dict[str, float]:
     count, loss, baseline_loss = map(float, (tallies["count"][0], tallies["loss"][0], tallies["loss"][at]))
     mean = (baseline_loss - loss) / count
     squares, cross, lengths = tallies["runs"][:, at]

@@ -14,9 +14,12 @@ from esnfed_core.statistics.noisy.marginals import Marginals
 from esnfed_core.statistics.noisy.scores import NoisyScores
 from esnfed_core.statistics.noisy.spacing import Spacing
 from esnfed_core.statistics.own_ridge import GramProduct, LocalEpochs, OwnMember
+from esnfed_core.statistics.series import Seasons, SeriesTraits
 
 ExactStatistics = (
-    Histograms
+    Seasons
+    | SeriesTraits
+    | Histograms
     | ChangeHistograms
     | Moments
     | Grams

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol, Self
+from operator import not_
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from pydantic import Field
@@ -28,6 +29,7 @@ class Query(Wire):
     """A request that a site answers with float64 arrays, whose shapes both ends know beforehand."""
 
     kind: str
+    agreed: dict[str, dict[str, Any]] = Field(default={}, exclude_if=not_)  # see `data.agreement`
 
     summed: ClassVar[bool] = True
     # Another kind, whose mention in a site's policy permits this one too.

@@ -15,6 +15,7 @@ _MAX_CODES = 3  # at each end of a column, such as 9999997, 9999998 and 9999999
 _FAR, _FAR_FOR_A_CODE = 30, 1
 _CODE = re.compile(r"-?(9+[0-9]?|8{3,}|7{3,})(\.(9+|0))?")
 _MANY_VALUES = 20
+_LONG_WEEKEND = 5
 
 
 def suspicious_values(values: Floats) -> list[float]:
@@ -41,7 +42,7 @@ def _is_far(value: float, rest: Floats) -> bool:
 
 def longest_gap(panel: Panel) -> dict[str, Any] | None:
     """The longest time between two rows of one entity, in the usual steps between rows."""
-    steps = np.diff(_on_a_calendar(panel.times).to_physical().to_numpy().astype(np.float64))
+    steps = np.diff(on_a_calendar(panel.times).to_physical().to_numpy().astype(np.float64))
     steps[panel.offsets[1:-1] - 1] = 0
     if not steps.any():
         return None
@@ -54,7 +55,19 @@ def longest_gap(panel: Panel) -> dict[str, Any] | None:
     }
 
 
-def _on_a_calendar(times: pl.Series) -> pl.Series:
+def gap_note(steps: int, where: str = "") -> list[str]:
+    """For a report, if the longest gap is more than a long weekend."""
+    note = f"The longest gap between two rows is {steps:,} usual steps{where}. It counts as one step."
+    return [note] if steps > _LONG_WEEKEND else []
+
+
+def own_gap_note(panel: Panel) -> list[str]:
+    """For a report that stays with the data, and so may say where."""
+    gap = longest_gap(panel)
+    return gap_note(gap["steps"], f", from {gap['from']} to {gap['to']}") if gap else []
+
+
+def on_a_calendar(times: pl.Series) -> pl.Series:
     """From 202312 to 202401 is no gap."""
     if times.dtype == pl.Int64 and times.is_between(190_001, 21_001_231).all():
         days = times.unique()

@@ -12,6 +12,8 @@ from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.features.echo_state import EchoState
 from esnfed_core.features.scorecard_echo_state import ScorecardEchoState
+from esnfed_core.forecast.intervals import pending_width
+from esnfed_core.forecast.signals import blank_memory
 from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
@@ -31,6 +33,8 @@ class Trained(Protocol):
 
     @property
     def scaling(self) -> Scaling: ...
+    @property
+    def baselines(self) -> Mapping[str, object]: ...
     @property
     def levels(self) -> tuple[float, ...]: ...
     @property
@@ -63,11 +67,16 @@ class Task(Settings):
     kind: str
     washout: Annotated[int, Field(ge=0)] | None = None
 
-    # Validate each fold from earlier ones only, and shrink to zero unless clearly better.
-    forward: ClassVar[bool] = False
+    # Keys that the hub may fill in from the sites' data, where the job leaves them out.
+    open_keys: ClassVar[tuple[str, ...]] = ()
     # Whether the target's own past is an input, so that scoring needs its column.
     reads_target: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = False
+
+    @property
+    def forward(self) -> bool:
+        """Validate each fold from earlier ones only, and shrink to zero unless clearly better."""
+        return False
 
     @property
     def labels(self) -> tuple[int | str, ...] | None:
@@ -141,6 +150,15 @@ class Task(Settings):
 
     @abstractmethod
     def examples(self, panel: Panel, data: DataSettings, memory: Memory | None) -> Examples: ...
+
+    def blank_signals(self, data: DataSettings, n_entities: int) -> Floats:
+        """`Memory.signals` of entities that have had no rows."""
+        return blank_memory(n_entities)
+
+    @property
+    def n_pending(self) -> int:
+        """The width of `Memory.pending`."""
+        return pending_width([1])
 
     def washouts(self, lengths: Integers) -> Integers:
         """How many of each history's first rows only warm the reservoir up."""

@@ -29,6 +29,11 @@ class Examples:
     periods: Integers | None = None  # per row, on a calendar. Without one, changes count rows
 
     @property
+    def outcomes(self) -> Floats:
+        """What the task encodes as Y, where that is more than one number for each example."""
+        return self.targets
+
+    @property
     def usable(self) -> Flags:
         return ~np.isnan(self.targets)
 

@@ -8,7 +8,7 @@ import polars as pl
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.errors import ErrorMetric
-from esnfed_core.scores.metric import Tallies
+from esnfed_core.scores.metric import Metric, Tallies
 from esnfed_core.tasks.base import Task, Trained
 from esnfed_core.tasks.examples import Examples, Memory, positions
 
@@ -30,22 +30,19 @@ class NumericTask(Task):
         """A column for each quantile level, sorted so that they never cross."""
         return scaling.unscaled(np.sort(scores, axis=1))
 
-    def metric(self, model: Trained) -> ErrorMetric:
-        run_length = max(20, 4 * self.target_rows[1])
-        return ErrorMetric(run_length, float(model.scaling.target_center[0]), self.promised(model))
+    def metric(self, model: Trained) -> Metric:
+        return self._errors(model)
+
+    def _errors(self, model: Trained) -> ErrorMetric:
+        return ErrorMetric(float(model.scaling.target_center[0]), self.promised(model))
 
     def promised(self, model: Trained) -> float | None:
         return model.levels[-1] - model.levels[0] if len(model.levels) > 1 else None
 
-    def limits(self, model: Trained, examples: Examples, answers: Floats, memory: Memory | None) -> Floats:
-        """Columns of which the first and the last are the ends of each row's interval."""
-        return answers
-
     def tally(self, model: Trained, examples: Examples, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
         own, *baselines = answers
         points = np.array([own[chosen, central_level(model)], *(each[chosen, 0] for each in baselines)])
-        limits = self.limits(model, examples, own, None)[chosen]
-        return self.metric(model).tally(points, examples.targets[chosen], limits[:, 0], limits[:, -1])
+        return self._errors(model).tally(points, examples.targets[chosen], own[chosen, 0], own[chosen, -1])
 
 
 def central_level(model: Trained) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays, Floats
+from esnfed_core.data.agreement import agreed_in, agreeing
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import read_file
 from esnfed_core.models.model import Model, load_model
@@ -44,6 +45,7 @@ class EarlierRun:
                 f"The run in {folder} kept no totals to go on from. Resume a ridge, lasso or elastic-net "
                 "run whose result went to its sites, or remove strategy.resume."
             )
+        job = agreeing(job, agreed_in(model.study))
         fixed, now = header["fixed"], _fixed(job)
         for table in job.changed_since(fixed) + [
             key for key in ("reservoir", "privacy") if fixed[key] != now[key]

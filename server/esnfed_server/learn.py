@@ -10,6 +10,7 @@ from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.metric import Scores
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.prompt import FedResPrompt
+from esnfed_server.agreement import agree_on_open_keys
 from esnfed_server.continual import EarlierRun, totals_file
 from esnfed_server.estimators.base import Estimator
 from esnfed_server.estimators.exact import ExactEstimator
@@ -30,8 +31,10 @@ class Learnt:
 
 
 def learn(federation: Federation, progress: Callable[[str], None]) -> Learnt:
-    job = federation.job
-    estimator = _estimator_for(job)(federation, EarlierRun.of(job), progress)
+    federation.agree({})
+    earlier = EarlierRun.of(federation.job)
+    notes, job = agree_on_open_keys(federation, earlier), federation.job
+    estimator = _estimator_for(job)(federation, earlier, progress)
     scaling = estimator.prepare()
     data, trials = _choose(estimator, scaling)
     progress(f"Training with {job.strategy.name}")
@@ -47,7 +50,7 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Learnt:
         fit=estimator.facts,
         refitted=model is not validated,
         metrics=metrics,
-        notes=[*estimator.notes, *_advice(job, metrics)],
+        notes=[*estimator.notes, *notes, *_advice(job, metrics)],
         privacy=estimator.guarantee(),
         **estimator.findings,
     )

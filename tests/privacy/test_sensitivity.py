@@ -12,6 +12,7 @@ import pytest
 from esnfed_client.workspace import Workspace
 from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, Units, parts_are_disjoint
 from esnfed_core.preparation.changes import Changes
+from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.statistics.base import Features
@@ -53,7 +54,7 @@ def any_queries(job, rng):
     scale = rng.choice([1, 1, 1e-300], n_inputs + 1)
     scaling = Scaling(np.zeros(n_inputs), scale[1:], np.zeros(1), scale[:1])
     if (own := rng.spawn(1)[0]).random() < 0.5:
-        changes = Changes.of_all(n_inputs, (1, 3), clipped=bool(own.integers(2)))
+        changes = Changes.of_all(n_inputs, Recipe(lags=(1, 3), clips_changes=bool(own.integers(2))))
         changes.knots[:] = np.sort(own.choice([1e-8, 1, 1e300]) * own.normal(size=changes.knots.shape))
         bounds = own.choice([1, 1e8, 1e30]) * np.outer([-1, 1], np.ones(n_inputs))
         cuts = np.zeros((n_inputs, 1)) if scale.min() == 1 else None
@@ -82,8 +83,8 @@ def any_queries(job, rng):
         for calibration in (None, matrix(2, n_targets)):
             yield NoisyScores(knots=knots, calibration=calibration, **projected(n_targets))
     else:
-        yield RelativeGain(**projected(1))
-        yield NoisyErrors(caps=(size(), size()), **projected(1))
+        yield RelativeGain(**projected(n_targets))
+        yield NoisyErrors(caps=(size(), size()), **projected(n_targets))
 
 
 def any_neighbour(job, table, rng):

@@ -13,6 +13,13 @@ TASKS = {
     "three classes": {"kind": "classify", "classes": [0, 1, 2]},
     "regress": {"kind": "regress"},
     "level": {"kind": "forecast"},
+    "seasonal": {
+        "kind": "forecast",
+        "horizons": [1, 2],
+        "season": 2,
+        "scale": "own",
+        "baseline": "smoothing",
+    },
     "volatility": {"kind": "forecast", "predict": "volatility", "horizon": 3},
 }
 

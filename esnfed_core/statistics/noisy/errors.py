@@ -28,11 +28,11 @@ class RelativeGain(Projected):
     sensitivity: ClassVar[float] = 2.0
 
     def shapes(self, study: Study) -> Shapes:
-        require(not study.task.gives_probabilities and self.width(study) == 1)
+        require(not study.task.gives_probabilities and self.width(study) == study.task.n_targets)
         return {"gain": (2,)}
 
     def terms(self, chunk: Chunk, study: Study) -> dict[str, Term]:
-        own, baseline = chunk.means(_errors(chunk) ** 2).T
+        own, baseline = _mean_errors(chunk, 2).T
         gains = np.outer((baseline - own) / np.maximum(baseline + own, 1e-300), MAGNIFICATIONS).clip(-1, 1)
         return {"gain": Term.of_vectors(gains, math.sqrt(2), math.sqrt(0.5))}
 
@@ -44,16 +44,16 @@ class NoisyErrors(Projected):
     caps: tuple[Size, Size]
 
     def shapes(self, study: Study) -> Shapes:
-        require(not study.task.gives_probabilities and self.width(study) == 1)
+        require(not study.task.gives_probabilities and self.width(study) == study.task.n_targets)
         return {"count": (1,), "squared": (2,), "absolute": (2,), "spread": (1,)}
 
     def terms(self, chunk: Chunk, study: Study) -> dict[str, Term]:
-        errors, caps = _errors(chunk), np.array(self.caps)
-        squared = np.minimum(chunk.means(errors**2), caps)
+        caps = np.array(self.caps)
+        squared = np.minimum(_mean_errors(chunk, 2), caps)
         shares = {
             "count": np.ones((len(squared), 1)),
             "squared": squared / caps,
-            "absolute": np.minimum(chunk.means(np.abs(errors)) / np.sqrt(caps), 1),
+            "absolute": np.minimum(_mean_errors(chunk, 1) / np.sqrt(caps), 1),
             "spread": (np.diff(squared) / caps.max()) ** 2,
         }
         return {
@@ -62,5 +62,7 @@ class NoisyErrors(Projected):
         }
 
 
-def _errors(chunk: Chunk) -> Floats:
-    return np.hstack([chunk.features - chunk.targets, chunk.targets])
+def _mean_errors(chunk: Chunk, power: int) -> Floats:
+    """Over each entity's rows and a forecast's horizons."""
+    errors = np.stack([chunk.features - chunk.targets, chunk.targets], axis=1)
+    return chunk.means((np.abs(errors) ** power).mean(axis=2))

@@ -67,6 +67,8 @@ class _ByGradients(StrategySettings):
     def check_fits(self, task: Task) -> None:
         if task.gives_probabilities:
             raise ValueError(f'{self.name} predicts numbers, not classes. Set strategy.name = "logistic".')
+        if task.n_targets > 1:
+            raise ValueError(f'{self.name} fits one horizon. Train a model for each, or use "ridge".')
 
     def discloses(self) -> list[str]:
         return [_GRADIENTS]

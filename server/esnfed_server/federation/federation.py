@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from esnfed_core.arrays import Floats
+from esnfed_core.data.agreement import Agreed, agreeing
 from esnfed_core.errors import EsnfedError
 from esnfed_core.scores.metric import Shapes
 from esnfed_core.statistics.base import Query
@@ -49,6 +50,9 @@ class Federation:
 
     The first finished sum fixes the cohort, and every later total is over exactly those sites.
     """
+
+    _as_written: Job | None = None
+    _agreed: Agreed | None = None
 
     def __init__(
         self,
@@ -102,8 +106,14 @@ class Federation:
         min_cohort = max((key.min_cohort for key in self._keys.values()), default=1)
         return sharers(len(self.sites), masked=self._masked, min_cohort=min_cohort)
 
+    def agree(self, agreed: Agreed) -> None:
+        """Fill in keys that the job leaves open, in place of any agreed before. Later queries carry them."""
+        self._as_written = self._as_written or self.job
+        self.job, self._agreed = agreeing(self._as_written, agreed), agreed
+
     def sum(self, query: Query, *, repeat: bool = True) -> dict[str, Floats]:
         """When a site is lost it asks again or, without `repeat`, raises `SumLost`."""
+        query = self._stamped(query)
         shapes = query.shapes(self.job)
         total = self._total(query, shapes, repeat)
         self.traffic.sums += 1
@@ -116,6 +126,7 @@ class Federation:
 
         So is a site that has restarted. It has lost its workspace's memory, and can be asked again.
         """
+        queries = {site: self._stamped(query) for site, query in queries.items()}
         shapes = {site: query.shapes(self.job) for site, query in queries.items()}
         sizes = {site: count_values(query, shapes[site]) for site, query in queries.items()}
         answers = self._answers(queries, max(sizes.values(), default=0), timeout)
@@ -163,6 +174,9 @@ class Federation:
         answers = {site: reply.values for site, reply in replies}
         self._reopen(self._conversation.forgotten & queries.keys(), timeout)
         return answers
+
+    def _stamped(self, query: Query) -> Query:
+        return query.model_copy(update={"agreed": self._agreed}) if self._agreed else query
 
     def _check_limits(self, roster: Roster, run_id: str) -> None:
         n_sites = len(roster.names)

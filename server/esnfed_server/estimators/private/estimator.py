@@ -145,7 +145,7 @@ class PrivateEstimator(Estimator):
     def _baseline(self, features: FeatureMap) -> Member:
         constant, target = constant_readout(features), self._survey.target
         if not self.job.task.gives_probabilities:
-            return Member(features, 0 * constant)
+            return Member(features, constant * np.zeros(self.job.task.n_targets))
         # A class that the noise hid is rare, not impossible.
         rates = target.shares + target.trim / 4 * (target.shares == 0)
         rates /= rates.sum()

@@ -1,0 +1,81 @@
+"""Filling in the keys that a forecast job leaves open: its season, its scale and its baseline."""
+
+import math
+from typing import Any
+
+from esnfed_core.errors import EsnfedError
+from esnfed_core.forecast.seasons import SEASONS
+from esnfed_core.scores.metric import Z_95, paired_gain
+from esnfed_core.statistics.base import Answer
+from esnfed_core.statistics.series import GAPS, Seasons, SeriesTraits
+from esnfed_core.tables.findings import gap_note
+from esnfed_core.tasks.forecast import Forecast, wild_note
+from esnfed_protocols.job import Job
+from esnfed_protocols.strategy.readouts import FromGrams
+from esnfed_server.federation.federation import Federation
+
+_PERIODS_IN_A_SEASON = {"week": 52, "month": 12, "quarter": 4}
+# A single series keeps one scale, which loses no digit of a smooth signal, unless the logarithm of its
+# movement spreads further than this, or it follows this much of its season.
+_STEADY, _SEASONAL = 0.5, 0.5
+_STANDARD_ERRORS = 3
+# Least squares on errors that are cut off here comes close to least absolute errors.
+_TIGHT_CLIP = 1.25
+# With this share of its windows at the floor, the typical volatility is two thirds of the mean one.
+_MOST_STILL = 0.15
+
+
+def agree_on_forecast(federation: Federation, task: Forecast) -> list[str]:
+    """Returns notes for the report. A private run reads nothing from the rows."""
+    job, notes = federation.job, []
+    season = task.season or _PERIODS_IN_A_SEASON.get(job.data.period or "")
+    if job.privacy.epsilon is not None:
+        federation.agree({"task": _keys(job, task, season or 1, seasonal=(task.season or 1) > 1)})
+        return []
+    if job.data.time is not None:
+        votes = federation.sum(Seasons())
+        seasons = [each for each, count in zip(SEASONS, votes["seasons"], strict=True) if count > 0.5]
+        if season is None and len(seasons) > 1 and not task.of_volatility:
+            notes.append(
+                "The sites' calendars differ, so no season was used. If there is one, set task.season."
+            )
+        season = season or (seasons[0] if len(seasons) == 1 else 1)
+        notes += gap_note(int(GAPS[votes["gaps"] > 0.5].max()))
+    if task.scale == "pooled":
+        return notes
+    federation.agree({"task": {"scale": "own"} | ({} if task.of_volatility else {"season": season or 1})})
+    traits = federation.sum(SeriesTraits())
+    count, (total, squares) = traits["count"][0], traits["sizes"]
+    if traits["still"][0] > _MOST_STILL * count:
+        raise EsnfedError(
+            f"{job.data.target!r} stands still through {traits['still'][0] / count:.0%} of the windows of "
+            f"{task.ahead[0]} rows, so a forecast of its typical volatility would be far below its mean. "
+            'Lengthen the horizon until most windows hold a move, or set task.predict = "change".'
+        )
+    varies = math.sqrt(max(squares / count - (total / count) ** 2, 0)) > _STEADY
+    seasonal = traits["seasonality"][0] > _SEASONAL * count
+    keys = _keys(job, task, season or 1, seasonal=seasonal, varies=varies)
+    if "baseline" in keys:
+        keys["baseline"] = task.baseline or ("smoothing" if _smoothing_wins(traits) else "no change")
+        # Other inputs, and quantiles, are there to explain the very errors that a tight clip would cut off.
+        plain = isinstance(job.strategy, FromGrams) and set(job.data.columns) <= {job.data.target}
+        if keys["baseline"] == "smoothing" and job.data.entity is not None and plain:
+            keys["clip"] = _TIGHT_CLIP
+    federation.agree({"task": keys})
+    return notes + [wild_note(round(traits["wild"][0]))] * bool(traits["wild"][0] > 0.5)
+
+
+def _keys(job: Job, task: Forecast, season: int, *, seasonal: bool, varies: bool = False) -> dict[str, Any]:
+    if task.of_volatility:
+        return {"scale": "own"}
+    asked = task.scale == "own" or any((task.horizons, task.season, task.baseline, task.clip))
+    if task.scale != "pooled" and (
+        asked or job.data.entity is not None or job.data.wide or seasonal or varies
+    ):
+        return {"scale": "own", "season": season, "baseline": "smoothing" if seasonal else "no change"}
+    return {"scale": "pooled"}
+
+
+def _smoothing_wins(traits: Answer) -> bool:
+    gain = paired_gain(traits, 1)
+    return gain["mean"] > _STANDARD_ERRORS * (gain["mean"] - gain["low"]) / Z_95
