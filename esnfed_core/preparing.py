@@ -22,6 +22,8 @@ from esnfed_core.training import TrainingSet
 _MOST_REFINEMENTS = 7
 # Signals are compressed only if a linear model's validation error then falls below this share.
 _CLEARLY_BETTER = 0.98
+# Changes are ranked among at least so many rows and entities, if there are more.
+_SAMPLE_ROWS, _SAMPLE_ENTITIES = 500_000, 5_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def take_census(study: Study, sums: Sums, *, plain: bool = False) -> Census:
         scaling = scaling if errors[0] < _CLEARLY_BETTER * errors[1] else linear
     changes = Changes.of_all(n_numbers, recipe)
     return Census(
-        replace(scaling, changes=changes and _ranked(sums, scaling, changes)),
+        replace(scaling, changes=changes and _ranked(sums, scaling, changes, total)),
         round(total["count"][-1]),
         float(total["rows"][0] / total["count"][-1]) if study.task.per_entity else 1.0,
         int(total["washout"][0] / total["entities"][0]),
@@ -108,9 +110,12 @@ def _standardised(
     ), total
 
 
-def _ranked(sums: Sums, scaling: Scaling, changes: Changes) -> Changes | None:
+def _ranked(sums: Sums, scaling: Scaling, changes: Changes, moments: Answer) -> Changes | None:
     """An input that stands still, or moves by the same step for all, gets no change."""
-    query = ChangeHistograms(scaling_arrays=replace(scaling, changes=changes).to_arrays())
+    sample = max(_SAMPLE_ROWS / moments["rows"][0], _SAMPLE_ENTITIES / moments["entities"][0], 1e-4)
+    query = ChangeHistograms(
+        sample=min(sample, 1), scaling_arrays=replace(scaling, changes=changes).to_arrays()
+    )
     histograms = [Histogram(CHANGE_GRID, counts) for counts in sums.sum(query)["counts"]]
     knots = (
         np.array([each.quantiles(QUANTILE_LEVELS) for each in histograms])

@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.study import Study
@@ -12,10 +13,9 @@ from esnfed_core.preparation.changes import CHANGE_GRID
 from esnfed_core.preparation.histogram import MAX_EDGES, PUBLIC_GRID, count_cells
 from esnfed_core.scores.metric import Shapes
 from esnfed_core.statistics.base import Answer, ScaledStatistic, Statistic, require
+from esnfed_core.tasks.splits import hash_ids
 from esnfed_core.wire import WireFloats
 
-# A site with more rows counts the changes of evenly spread entities that have about this many.
-_MOST_ROWS_OF_CHANGES = 1 << 18
 _SHARES = Precision.of(2, 21)
 
 
@@ -61,6 +61,7 @@ class ChangeHistograms(ScaledStatistic):
 
     kind: Literal["change histograms"] = "change histograms"
     permitted_as: ClassVar[str] = "moments"
+    sample: float = Field(default=1, ge=1e-4, le=1)  # the share of entities to count, by a hash of their ids
 
     def shapes(self, study: Study) -> Shapes:
         changes = self.scaling_for(study).changes
@@ -75,13 +76,16 @@ class ChangeHistograms(ScaledStatistic):
         assert scaling.changes is not None
         inputs, training = scaling.changes.inputs, dataset.examples.rows_of(dataset.training)
         flags = len(inputs) + np.searchsorted(scaling.changes.distinct_lags, scaling.changes.lags)
-        every = 1 + len(training) // _MOST_ROWS_OF_CHANGES
-        for entities in dataset.batches(dataset.entities_of(dataset.training)[::every], scaling):
+        chosen, ids = dataset.entities_of(dataset.training), dataset.panel.entities
+        if self.sample < 1 and ids is not None:
+            # The hash's first digits deal the parts.
+            chosen = chosen[hash_ids(ids)[chosen] * 2**20 % 1 < self.sample]
+        for entities in dataset.batches(chosen, scaling):
             rows, history = dataset.history(scaling, entities)
             differences = scaling.histories(history)[1]
             assert differences is not None
             columns = differences[training[rows]].T
             for at, counts in enumerate(answer["counts"]):
                 moves = columns[at][columns[flags[at]] == 0] / scaling.scale[inputs[at]]
-                counts += every * count_cells(moves, CHANGE_GRID)
+                counts += count_cells(moves, CHANGE_GRID)
         return answer

@@ -100,6 +100,24 @@ def test_amounts_categories_and_gaps_all_tell(privacy, n, loss):
         assert counts["columns"]["assets"]["clipped"] / counts["rows"] == pytest.approx(0.004, abs=0.001)
 
 
+def test_a_sample_of_changes_is_the_same_however_the_entities_are_shared_out(monkeypatch):
+    frame = borrowers(1500)
+    whole = simulate(BORROWERS, frame).model.scaling.changes.knots
+    monkeypatch.setattr("esnfed_core.preparing._SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("esnfed_core.preparing._SAMPLE_ENTITIES", 10)
+    one, three = (simulate(BORROWERS, frame, sites=n).model.scaling.changes.knots for n in (1, 3))
+    np.testing.assert_allclose(one, three, rtol=1e-12)
+    np.testing.assert_allclose(one[:, 4:6], whole[:, 4:6], rtol=0.3)
+    assert not np.allclose(one, whole)
+
+
+def test_a_private_run_names_an_input_whose_range_the_noise_hid():
+    job = BORROWERS | {"privacy": {"epsilon": 1}}
+    # The noise passes for a range about once in 250 runs.
+    runs = (simulate(job, borrowers(1500).with_columns(margin=0), sites=3) for _ in range(3))
+    assert any("hid the range of 'margin'," in " ".join(run.record["notes"]) for run in runs)
+
+
 @pytest.mark.filterwarnings("ignore::esnfed_core.errors.EsnfedWarning")
 def test_categories_alone_will_do():
     data = {"entity": "id", "time": "t", "categories": {"sector": SECTORS}, "target": "y"}

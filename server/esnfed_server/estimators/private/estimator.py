@@ -52,6 +52,11 @@ class PrivateEstimator(Estimator):
         self._survey = survey = take_survey(self._noisy)
         self.n_examples = round(survey.n_units * (1 if job.task.per_entity else survey.n_rows))
         self._error_ratio = 1.0
+        if survey.unranged:
+            self.notes.append(
+                f"The noise hid the range of {', '.join(map(repr, survey.unranged))}, which was taken to "
+                "be 0 to 1. If that is wrong, give public bounds in privacy.ranges."
+            )
         return choose_scaling(survey, job) if self.earlier is None else self.earlier.model.scaling
 
     def candidates(self) -> list[ReservoirSettings]:

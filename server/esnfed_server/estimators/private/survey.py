@@ -11,6 +11,7 @@ from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks
 from esnfed_core.statistics.noisy.marginals import CROSSING_WEIGHT, LOG_LENGTH_KNOTS, Marginals
 from esnfed_core.statistics.noisy.spacing import GAP_BINS, GAP_BINS_PER_OCTAVE, Spacing
 from esnfed_core.tasks import Task
+from esnfed_protocols.job import Job
 from esnfed_server.estimators.private.budget import MARGINALS_SHARE, SPACING_SHARE, NoisySums
 from esnfed_server.estimators.private.ranges import find_ranges
 
@@ -71,6 +72,7 @@ class Survey:
     target: Marginal  # to classify, its knots are the classes' numbers
 
     bounds: Sequence[tuple[float, float]] = ()  # of the inputs and the target, given or found
+    unranged: Sequence[str] = ()  # inputs whose range was neither
 
     @property
     def is_short(self) -> bool:
@@ -82,21 +84,8 @@ def take_survey(noisy: NoisySums) -> Survey:
     """Two histograms of each column. The second has its knots where the first found the data."""
     blocks, short = (None, None) if noisy.job.data.entity is not None else _cut_series(noisy)
     job, found = noisy.job, find_ranges(noisy, short, _KNOTS)
-    # A column that is too sparse to find is taken for a flag.
-    ranges = dict.fromkeys(job.data.inputs, (0.0, 1.0)) | job.privacy.ranges
-    ranges |= {name: (knots[0], knots[-1]) for name, knots in found.items()}
-    ranges |= {name: (0, len(levels)) for name, levels in job.data.categories.items()}
-    bounds, names = (
-        job.task.bounds(job.data, ranges),
-        [*job.input_names, None if job.task.reads_target else job.data.target],
-    )
-    priors = np.array(
-        [
-            found[name] if name in found else _prior_knots(*each, _KNOTS)
-            for name, each in zip(names, bounds, strict=True)
-        ]
-    )
-    priors[job.n_numbers : -1] = _level_knots(job.n_levels, _KNOTS)
+    unranged = [name for name in job.data.inputs if name not in found.keys() | job.privacy.ranges.keys()]
+    bounds, priors = _priors(job, found)
     first, signal = _look(noisy, short, priors, MARGINALS_SHARE)
     # Where data is scarce the baseline is the likely result, so its mean and scaling get more of the budget.
     boost = float(np.clip(_AMPLE_SIGNAL / signal, 1, 3))
@@ -106,13 +95,28 @@ def take_survey(noisy: NoisySums) -> Survey:
         for each, prior in zip([*first.inputs, first.target], priors, strict=True)
     ]
     knots[job.n_numbers : -1] = _level_knots(job.n_levels, n_knots)
-    survey = replace(_look(noisy, short, np.array(knots), MARGINALS_SHARE * boost**2)[0], bounds=bounds)
+    survey = _look(noisy, short, np.array(knots), MARGINALS_SHARE * boost**2)[0]
+    survey = replace(survey, bounds=bounds, unranged=unranged)
     if blocks is None or short is None:
         return survey
     n_units = survey.n_units * short.span / blocks.span
     return replace(
         survey, blocks=blocks, n_units=n_units, n_rows=_scored_rows(noisy.job.task, blocks.washout)
     )
+
+
+def _priors(job: Job, found: dict[str, Floats]) -> tuple[list[tuple[float, float]], Floats]:
+    """The bounds of each input and the target, and the knots of their first histograms."""
+    # A column that is too sparse to find is taken for a flag.
+    ranges = dict.fromkeys(job.data.inputs, (0.0, 1.0)) | job.privacy.ranges
+    ranges |= {name: (knots[0], knots[-1]) for name, knots in found.items()}
+    ranges |= {name: (0, len(levels)) for name, levels in job.data.categories.items()}
+    bounds = job.task.bounds(job.data, ranges)
+    priors = np.array([_prior_knots(*each, _KNOTS) for each in bounds])
+    for at, name in enumerate([*job.input_names, *(() if job.task.reads_target else (job.data.target,))]):
+        priors[at] = found.get(name, priors[at])
+    priors[job.n_numbers : -1] = _level_knots(job.n_levels, _KNOTS)
+    return bounds, priors
 
 
 def _look(noisy: NoisySums, blocks: Blocks | None, knots: Floats, share: float) -> tuple[Survey, float]:
