@@ -14,6 +14,7 @@ from esnfed_core.settings import Settings, nearest_advice
 
 MAX_COLUMNS = 1_000  # inputs and categories
 MAX_LEVELS = 2_000  # of all categories together
+MAX_BREADTH = 2_500  # levels, and each input twice for its gaps: past this, a Gram may not fit in a message
 MAX_CODES = 100  # for "no value", in one column
 MAX_NAME_LENGTH = 500
 
@@ -87,9 +88,11 @@ class DataSettings(Hints):
 
     @model_validator(mode="after")
     def _keep_within_limits(self) -> Self:
+        n_levels = sum(map(len, self.categories.values()))
         for count, most, things in (
             (len(self.columns), MAX_COLUMNS, "inputs and categories"),
-            (sum(map(len, self.categories.values())), MAX_LEVELS, "levels of categories"),
+            (n_levels, MAX_LEVELS, "levels of categories"),
+            (2 * len(self.inputs) + n_levels, MAX_BREADTH, "levels and inputs, counting each input twice,"),
             (max(map(len, self.missing.values()), default=0), MAX_CODES, "missing codes for one column"),
             (max(map(len, self.names)), MAX_NAME_LENGTH, "characters in a column's name"),
         ):

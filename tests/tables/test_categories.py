@@ -76,6 +76,10 @@ def test_a_site_maps_its_own_name_for_a_category():
         ({"categories": {"y": ["a"]}}, "named twice"),
         ({"categories": {"c": list(range(2001))}}, "2,001 levels .* limit of 2,000"),
         ({"inputs": [f"x{at}" for at in range(5000)]}, "5,000 inputs .* limit of 1,000"),
+        (
+            {"inputs": [f"x{at}" for at in range(900)], "categories": {"c": list(range(800))}},
+            "2,600 levels and",
+        ),
         ({"inputs": ["ratio"], "missing": {"ratios": [0]}}, "Did you mean 'ratio'"),
         ({"period": "monthly"}, "'month'"),
     ],
