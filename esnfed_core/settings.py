@@ -21,12 +21,14 @@ _DOTTED_KEY = re.compile(rf"(?<![^\n\[{{,]){_PART}(?:\.{_PART}){{2,}}+")
 class Settings(BaseModel):
     """An immutable table in which an unknown key is an error that suggests the nearest name."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, table: Any) -> Any:
-        known = list(cls.model_fields)
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in table if isinstance(table, Mapping) else ():
             if key not in known:
                 raise ValueError(f"unknown key {key!r:.80}. {nearest_advice(str(key), known)}")

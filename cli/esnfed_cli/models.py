@@ -32,6 +32,7 @@ def predict(
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Go on from this state if it exists, and update it.")
     ] = None,
+    latest: Annotated[bool, typer.Option("--latest", help="Write only the last period's rows.")] = False,
     reasons: Annotated[
         int, typer.Option(metavar="N", help="Name the N inputs that raise each score most.")
     ] = 0,
@@ -51,10 +52,10 @@ def predict(
     with notes_printed():
         if scorer is None:
             predictions = trained.predict(
-                data, file=file, link=_link(trained, language_model), reasons=reasons
+                data, file=file, link=_link(trained, language_model), reasons=reasons, latest=latest
             )
         else:
-            predictions = scorer.score(data, file=file, reasons=reasons)
+            predictions = scorer.score(data, file=file, reasons=reasons, latest=latest)
     if predictions.is_empty():
         return typer.echo(f"No row is later than those already scored, so {out} is left as it was.")
     if scorer is not None and state is not None and not state.exists():
@@ -97,6 +98,8 @@ def evaluate(
     page, scores = render_report(trained, record, "evaluation"), json.dumps(record, indent=1)
     write_atomically({out / REPORT_FILE: page.encode(), out / "evaluation.json": scores.encode()})
     print_scores(record["metrics"])
+    for note in record["notes"]:
+        typer.echo(note)
     if drifted := [name for name, drift in record["drift"].items() if drift["drifted"]]:
         typer.echo(f"Drifted since training: {', '.join(drifted)}")
     typer.echo(f"Wrote report.html and evaluation.json to {out}")

@@ -9,6 +9,8 @@ from typing import Any
 
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.files import write_atomically
+from esnfed_core.hazard.model import HazardTraining
+from esnfed_core.hazard.timeline import survey_timeline
 from esnfed_core.models.adjusting import adjusted, adjustment_for, can_be_tuned
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.readouts import Member
@@ -18,8 +20,12 @@ from esnfed_core.report import ALONE, SHARED, render_report
 from esnfed_core.scores.metric import Scores, Tallies
 from esnfed_core.solvers.tuning import Adjustment
 from esnfed_core.statistics.base import LocalSums
+from esnfed_core.statistics.calendar import Calendar
+from esnfed_core.statistics.endings import DIFFERENT_ENDINGS, survey_endings
+from esnfed_core.tasks.hazard import Hazard
 from esnfed_core.training import TrainingSet
 
+_MOST_ROUNDS_ALONE = 15
 logger = logging.getLogger(__name__)
 
 
@@ -29,12 +35,13 @@ def write_own_report(
     """`dataset` is the run's own, so `validated` never saw its held-out part. `notes` stay at the site."""
     shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
     record |= {"notes": [*notes, *record["notes"]], "metrics": None}
+    whole, dataset = dataset, validated.split_of(dataset)
     adjustment = adjustment_for(validated, dataset) if can_be_tuned(validated) else None
     tuned = None if adjustment is None else adjusted(validated, adjustment)
     own_profile = {} if tuned is None else profile(tuned, dataset, dataset.training)
     tuned_record = record | {"notes": [], "fit": {}, "trials": []}
     if dataset.study.holds_out and not validated.needs_link:
-        comparison = replace(validated, baselines={ALONE: _alone(validated, dataset)})
+        comparison = replace(validated, baselines={ALONE: _alone(validated, whole, record["notes"])})
         record["metrics"], failure = _scores(
             comparison, dataset, profile(validated, dataset, dataset.training)
         )
@@ -60,9 +67,17 @@ def write_own_report(
     write_atomically(written, private=True)
 
 
-def _alone(federated: Model, dataset: Dataset) -> Member:
-    """Ridge on the federation's features, with this site's rows, penalty and calibration."""
-    own = TrainingSet(dataset.study, LocalSums(dataset), federated.members[0].features)
+def _alone(federated: Model, dataset: Dataset, notes: list[str]) -> Member:
+    """On the federation's features, with this site's rows and penalty. `notes` gain what those rows show."""
+    sums, features = LocalSums(dataset), federated.members[0].features
+    if isinstance(federated.task, Hazard):
+        timeline = survey_timeline(sums, sums.sum(Calendar()))
+        training = HazardTraining(dataset.study, sums, features, timeline, federated.about["held_out_from"])
+        notes += [f"Here: {caution}" for caution in training.cautions()]
+        return training.fit(_MOST_ROUNDS_ALONE, refits=False)[0]
+    if federated.task.per_entity and survey_endings(sums)[0]:
+        notes.append(DIFFERENT_ENDINGS)
+    own = TrainingSet(dataset.study, sums, features)
     fit = replace(own.ridge(own.n_folds), is_calibrated=not federated.task.gives_probabilities)
     return own.calibrated(fit)[0][0]
 

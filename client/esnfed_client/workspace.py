@@ -2,8 +2,12 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
+import polars as pl
 
 from esnfed_client import prompts
 from esnfed_client.bookmark import Bookmark, keep_bookmark
@@ -20,7 +24,7 @@ from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.results import RECORD_FILE, VALIDATED_FILE
 from esnfed_core.statistics.base import Answer, Query, Statistic
 from esnfed_core.statistics.noisy.base import NoisyStatistic
-from esnfed_core.tables import Source, read_panel
+from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
@@ -86,7 +90,7 @@ class Workspace:
     @cached_property
     def dataset(self) -> Dataset:
         """The rows that an exact run learns from: all of `panel`, unless an earlier run has counted some."""
-        job, mark = self.job, self.bookmark
+        job, mark = self.job.settled(self.panel, private=False), self.bookmark
         if mark is None:
             return Dataset(job, self.panel, None, self.min_records, self.cache_bytes, self._differing)
         panel, enough = (
@@ -107,7 +111,7 @@ class Workspace:
     def units(self, blocks: Blocks | None) -> Units:
         """What a private run learns from. It reads the whole table even if it resumes another."""
         if blocks not in self._units:
-            terms = self.job, self.panel, self.job.privacy.ranges, blocks
+            terms = self.job, self._readable_panel(), self.job.privacy.ranges, blocks
             self._units = {
                 blocks: Units.of(*terms, by_customer=self._by_customer, cache_bytes=self.cache_bytes)
             }
@@ -119,6 +123,15 @@ class Workspace:
             self.job, self._units = job, {}
             for name in ("bookmark", "dataset"):
                 vars(self).pop(name, None)
+
+    def _readable_panel(self) -> Panel:
+        """Whether a column holds dates can turn on one record, so only this site is told of a mismatch."""
+        try:
+            self.job.settled(self.panel, private=True)
+        except Refusal as refusal:
+            logger.error("This site adds nothing to the run: %s.", refusal)
+            return replace(self.panel.take(np.zeros(0, np.int64)), times=pl.Series(dtype=pl.Int64))
+        return self.panel
 
     def answer(self, query: Query) -> Answer:
         self.agree(query.agreed)

@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -66,6 +67,12 @@ class Dataset:
                 + (" The held_out column must mark some rows, but not all." if study.data.held_out else "")
             )
         return parts
+
+    def split_at(self, first: int) -> Self:
+        """With the periods from `first` on held out, in place of whole entities."""
+        study, other = self.study, copy(self)
+        vars(other)["parts"] = study.task.split_at(self.examples, self.parts, first, study.validation.folds)
+        return other
 
     @property
     def held_out(self) -> Flags:

@@ -1,7 +1,7 @@
 """The part of a job that says what is learned from which columns, and how it is checked."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -10,8 +10,10 @@ from esnfed_core.arrays import Integers
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.preparation.validity import require
 from esnfed_core.settings import SettingsFile
+from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings, Hints
 from esnfed_core.tasks import AnyTask
+from esnfed_core.tasks.periods import periods_within
 from esnfed_core.tasks.splits import ValidationSettings
 
 
@@ -48,6 +50,14 @@ class Study(SettingsFile):
     def check_fits(self, scaling: Scaling) -> None:
         fits = scaling.n_numbers == self.n_numbers and np.array_equal(scaling.n_levels, self.n_levels)
         require(fits, "it is for other columns")
+
+    def settled(self, panel: Panel, *, private: bool) -> Self:
+        return self.model_copy(update={"data": self.task.settled(self.data, panel, private=private)})
+
+    @property
+    def held_out_from(self) -> int | None:
+        first = self.validation.first
+        return None if first is None else periods_within(first, self.data.period)[0]
 
     @property
     def holds_out(self) -> bool:

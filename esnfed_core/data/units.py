@@ -41,7 +41,7 @@ class Blocks(Wire):
 
 def parts_are_disjoint(study: Study) -> bool:
     """Whether each unit lies wholly in training or wholly in the held-out part."""
-    return study.data.held_out is None or study.task.per_entity
+    return study.validation.first is None and (study.data.held_out is None or study.task.per_entity)
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Units(Dataset):
         cache_bytes: int,
     ) -> Self:
         """With `by_customer`, the panel's groups are the units. Without `blocks`, a series' times are."""
+        study = study.model_copy(update={"task": study.task.for_units()})
         if is_series := panel.entities is None:
             panel = _as_blocks(panel, blocks.span if blocks else 1)
             task = study.task.model_copy(update={"washout": blocks.washout if blocks else 0})
@@ -118,7 +119,11 @@ class Units(Dataset):
         elif marked is not None:
             marked, at_the_end = (np.roll(marked, -ahead) for ahead in study.task.target_rows)
             usable = marked == at_the_end
-        return cut(np.repeat(hash_ids(self.names), counts), usable, marked, study.validation)
+        parts, first = (
+            cut(np.repeat(hash_ids(self.names), counts), usable, marked, study.validation),
+            study.held_out_from,
+        )
+        return parts if first is None else study.task.split_at(examples, parts, first, study.validation.folds)
 
     def part(self, held_out: bool) -> Flags:
         return self.held_out if held_out else self.training

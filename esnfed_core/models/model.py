@@ -24,10 +24,16 @@ FORMAT_VERSION = 2
 
 class Model(Readouts):
     def predict(
-        self, source: Source, *, file: FileSettings | None = None, link: Link | None = None, reasons: int = 0
+        self,
+        source: Source,
+        *,
+        file: FileSettings | None = None,
+        link: Link | None = None,
+        reasons: int = 0,
+        latest: bool = False,
     ) -> pl.DataFrame:
-        """Score a file or data frame: what `esnfed predict` writes."""
-        return predict(self, source, file, link, reasons)
+        """Score a file or data frame: what `esnfed predict` writes. `latest` keeps the last period's rows."""
+        return predict(self, source, file, link, reasons, latest)
 
     def shifted_to(self, rate: float, source: Source, *, file: FileSettings | None = None) -> Self:
         """The model whose mean PD over these rows is `rate`, and which ranks them as this one does."""
@@ -44,7 +50,7 @@ class Model(Readouts):
             "nodes": [sum(each.size for each in member.features.reservoirs) for member in self.members],
             "warm_up_rows": self.warm_up,
             "data": self.data.model_dump(mode="json", exclude_none=True),
-            "task": task | ({"classes": list(self.task.labels)} if self.task.labels else {}),
+            "task": task | self.task.model_dump(mode="json", include={"classes"}),
             "training": dict(self.about),
         }
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from esnfed_core.arrays import Floats
+from esnfed_core.arrays import Flags, Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models.readouts import Link, Readouts
@@ -14,6 +14,7 @@ from esnfed_core.models.stability import profile, stability
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
+from esnfed_core.tasks.periods import name_of
 
 # An input has drifted when its mean moves this many training spreads, or its spread by this factor.
 _MEAN_SHIFT = 0.5
@@ -28,7 +29,7 @@ def evaluate(
     data = model.study.data
     panel = read_panel(source, data, classes=model.task.labels, file=file)
     dataset = Dataset(model.study, panel if model.scaling.bounds is not None else complete_rows(panel, False))
-    usable = dataset.examples.usable
+    usable, notes = _to_score(model, dataset)
     if not usable.any():
         raise EsnfedError(
             f"Nothing can be scored: no row after the first {model.warm_up} of a history has a known "
@@ -40,9 +41,20 @@ def evaluate(
         **model.about,
         "source": Path(source).name if isinstance(source, str | Path) else "a data frame",
         "metrics": metrics | stability(model, model.profile, profile(model, dataset, usable, answers)),
-        "notes": own_gap_note(panel) if model.task.reads_target else [],
-        "drift": _drift(model, dataset.examples.inputs),
+        "notes": own_gap_note(panel) if model.task.reads_target else notes,
+        "drift": _drift(model, dataset.examples.inputs[usable] if notes else dataset.examples.inputs),
     }
+
+
+def _to_score(model: Readouts, dataset: Dataset) -> tuple[Flags, list[str]]:
+    """A model that learned in order of time is judged on later periods, if there are any."""
+    examples, seen_until = dataset.examples, model.about.get("seen_until")
+    if seen_until is None or examples.periods is None:
+        return examples.usable, []
+    first = name_of(seen_until, model.data.period)
+    if (later := examples.usable & (examples.periods >= seen_until)).any():
+        return later, [f"Scores are out of time: from {first} on. Earlier rows served only as history."]
+    return examples.usable, [f"Scores are not out of time: no row from {first} on has a known outcome."]
 
 
 def _drift(model: Readouts, inputs: Floats) -> dict[str, Any]:

@@ -76,7 +76,12 @@ class Readouts:
     def study(self) -> Study:
         """For new data, in which only the rows that warm the model up go unscored."""
         data = self.data.model_copy(update={"held_out": None})
-        return Study(data=data, task=self.task.model_copy(update={"washout": self.warm_up}))
+        return Study(data=data, task=self.task.for_new_data(self.warm_up))
+
+    def split_of(self, dataset: Dataset) -> Dataset:
+        """A data set that it was trained on, with the parts by which it was judged."""
+        first = self.about.get("held_out_from")
+        return dataset if first is None else dataset.split_at(first)
 
     def check_link(self, link: Link | None) -> None:
         if self.needs_link and link is None:

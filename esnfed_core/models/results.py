@@ -43,6 +43,7 @@ class Findings(_Record):
     notes: list[str]
     privacy: Guarantee
     preparation: dict[str, Any] | None = None  # counts of what was clipped, missing and left out
+    timeline: dict[str, Any] | None = None  # a hazard run's calendar and counts
     warm_start: dict[str, Any] | None = None  # FedResPrompt's, like `costs`
     costs: dict[str, Any] | None = None
 

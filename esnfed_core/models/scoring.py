@@ -20,6 +20,7 @@ from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.tables import Panel, Source, read_panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tasks.examples import Memory
+from esnfed_core.tasks.periods import last_observed
 
 _ENTITIES_TO_SHOW_A_LOSS = 20
 
@@ -40,7 +41,9 @@ class Scorer:
         """Whether any history has got past the model's warm-up."""
         return self._histories.longest > self.model.warm_up
 
-    def score(self, source: Source, *, file: FileSettings | None = None, reasons: int = 0) -> pl.DataFrame:
+    def score(
+        self, source: Source, *, file: FileSettings | None = None, reasons: int = 0, latest: bool = False
+    ) -> pl.DataFrame:
         """Score the rows that are later than those already seen. There may be none."""
         check_reasons(self.model, reasons)
         panel = _read(self.model, source, file)
@@ -58,7 +61,7 @@ class Scorer:
         scores, ends = zip(
             *(dataset.advance(member.features, member.weights) for member in members), strict=True
         )
-        frame = _frame(self.model, dataset, self.model.blend(members, scores), reasons)
+        frame = _frame(self.model, dataset, self.model.blend(members, scores), reasons, latest)
         history.recent = dataset.recent(self.model.scaling)
         history.seen, history.states = history.seen + np.diff(panel.offsets), list(ends)
         self._histories.remember(panel, history)
@@ -69,7 +72,7 @@ class Scorer:
 
 
 def predict(
-    model: Readouts, source: Source, file: FileSettings | None, link: Link | None, reasons: int
+    model: Readouts, source: Source, file: FileSettings | None, link: Link | None, reasons: int, latest: bool
 ) -> pl.DataFrame:
     check_reasons(model, reasons)
     whole = _read(model, source, file)
@@ -80,7 +83,7 @@ def predict(
     caution(model, panel)
     model.check_link(link)
     dataset = Dataset(model.study, panel)
-    scored = _frame(model, dataset, model.answers(dataset, link=link), reasons)
+    scored = _frame(model, dataset, model.answers(dataset, link=link), reasons, latest)
     if not model.task.per_entity or whole.entities is None or panel.n_entities == whole.n_entities:
         return scored
     everyone = whole.entities.alias(scored.columns[0]).to_frame()
@@ -96,15 +99,24 @@ def dataset_to_score(model: Readouts, source: Source, file: FileSettings | None)
 
 
 def _read(model: Readouts, source: Source, file: FileSettings | None) -> Panel:
-    data = _columns_to_score(model.data, model.task.reads_target)
+    task = model.task
+    data = _columns_to_score(model.data, task.reads_target or task.heeds_target)
     # Where a scorecard learned from gaps, a row of them is scored too. In a signal it is a holiday.
     keep_blank = model.scaling.cuts is not None
-    return read_panel(source, data, file=file, scoring=True, keep_blank=keep_blank)
+    return read_panel(
+        source,
+        data,
+        file=file,
+        classes=task.labels if task.heeds_target else None,
+        need_target=not task.heeds_target,
+        scoring=True,
+        keep_blank=keep_blank,
+    )
 
 
 @cache
 def _columns_to_score(data: DataSettings, reads_target: bool) -> DataSettings:
-    """Only a forecast looks at its target. Other models score whatever that column holds, or without it."""
+    """A model that does not look at its target scores whatever that column holds, or without it."""
     return data.model_copy(
         update={"held_out": None, "target": data.target if reads_target else data.columns[0]}
     )
@@ -158,7 +170,7 @@ def _outside(model: Readouts, dataset: Dataset) -> pl.Series:
     return pl.Series(outside.sum(axis=1))
 
 
-def _frame(model: Readouts, dataset: Dataset, answers: Floats, reasons: int) -> pl.DataFrame:
+def _frame(model: Readouts, dataset: Dataset, answers: Floats, reasons: int, latest: bool) -> pl.DataFrame:
     panel, data = dataset.panel, model.data
     columns = model.task.outputs(model, dataset.examples, answers, dataset.memory)
     if reasons:
@@ -172,4 +184,8 @@ def _frame(model: Readouts, dataset: Dataset, answers: Floats, reasons: int) -> 
     named = {name: key for name, key in keys.items() if name is not None and key is not None}
     for name in named.keys() & columns.keys():
         raise EsnfedError(f"The column {name!r} has the name of an output. Rename it, and train again.")
-    return pl.DataFrame(named | columns)
+    frame, scored = pl.DataFrame(named | columns), model.task.is_scored(dataset.examples)
+    if latest and panel.n_rows and not model.task.per_entity:
+        periods = panel.ticks() if dataset.examples.periods is None else dataset.examples.periods
+        scored &= periods == last_observed(periods)
+    return frame if scored.all() else frame.filter(scored)

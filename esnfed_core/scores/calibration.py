@@ -6,6 +6,7 @@ from esnfed_core.arrays import Floats
 
 # Least-squares scores of one-hot targets lie about [0, 1].
 SCORE_EDGES = np.linspace(-0.5, 1.5, 257)
+SCORE_CENTRES = (SCORE_EDGES[1:] + SCORE_EDGES[:-1]) / 2
 # Errors can be of any size, so their bins grow geometrically on both sides of zero.
 ERROR_EDGES = 1e-9 * np.sinh(np.linspace(-32, 32, 4097))
 
@@ -32,13 +33,12 @@ def fit_interval(counts: Floats, coverage: float) -> Floats:
     return np.asarray(np.interp(tails * below[-1], below, ERROR_EDGES))
 
 
-def fit_probabilities(counts: Floats) -> Floats:
+def fit_probabilities(counts: Floats, centres: Floats = SCORE_CENTRES) -> Floats:
     """Platt scaling: one slope for all classes and an offset each, as (slope and offset, classes).
 
     Each class's probability against the rest is σ(slope · score + offset).
     """
     n_classes = len(counts)
-    centres = (SCORE_EDGES[1:] + SCORE_EDGES[:-1]) / 2
     # Platt's soft targets keep the slope finite when the classes are perfectly separated.
     softness = 1 / (counts.sum(axis=2, keepdims=True) + 2)
     hits = counts[:, 0] * softness[:, 0] + counts[:, 1] * (1 - softness[:, 1])

@@ -36,7 +36,8 @@ class Evaluation(ModelQuery, Statistic):
         return COUNTS if name.rpartition(".")[2] in _WHOLE else ANY_UNITS
 
     def total(self, dataset: Dataset) -> Answer:
-        model, held_out = self.model, dataset.held_out
+        model, dataset = self.model, self.model.split_of(dataset)
+        held_out = dataset.held_out
         answers = model.answers(dataset, held_out)
         tallies = model.tally(dataset, held_out, answers)
         tallies |= stored.nested("training", profile(model, dataset, dataset.training))

@@ -58,7 +58,9 @@ def read_labels(cells: pl.Series, classes: Sequence[int | str]) -> Parsed:
     if _UNKNOWN not in meanings.values():
         return Parsed(values)
     faults = rows_where(values == _UNKNOWN)
-    rule = f"is not one of the classes {list(classes)}. Correct it, or list it in the job's `classes`."
+    rule = (
+        f"is not one of the classes {list(classes)}. Correct it or, in a classify job, list it in `classes`."
+    )
     return Parsed(values.scatter(faults, None), faults, rule)
 
 

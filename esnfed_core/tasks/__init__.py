@@ -9,9 +9,15 @@ from esnfed_core.settings import nearest_advice
 from esnfed_core.tasks.base import Task
 from esnfed_core.tasks.classify import Classify
 from esnfed_core.tasks.forecast import Forecast
+from esnfed_core.tasks.hazard import Hazard
 from esnfed_core.tasks.regress import Regress
 
-TASKS: dict[str, type[Task]] = {"classify": Classify, "regress": Regress, "forecast": Forecast}
+TASKS: dict[str, type[Task]] = {
+    "classify": Classify,
+    "regress": Regress,
+    "forecast": Forecast,
+    "hazard": Hazard,
+}
 
 
 def task_from(table: Any) -> Any:

@@ -32,6 +32,8 @@ class Trained(Protocol):
     """What a task needs to know of a model, to read its answers."""
 
     @property
+    def data(self) -> DataSettings: ...
+    @property
     def scaling(self) -> Scaling: ...
     @property
     def baselines(self) -> Mapping[str, object]: ...
@@ -71,7 +73,11 @@ class Task(Settings):
     open_keys: ClassVar[tuple[str, ...]] = ()
     # Whether the target's own past is an input, so that scoring needs its column.
     reads_target: ClassVar[bool] = False
+    # Whether scoring looks at that column if it is there.
+    heeds_target: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = False
+    # The only strategies that can serve it, of which the first is its default. Empty: any that say they can.
+    strategies: ClassVar[tuple[str, ...]] = ()
 
     @property
     def forward(self) -> bool:
@@ -120,13 +126,32 @@ class Task(Settings):
                 'Remove it, or set task.kind = "forecast" to predict its later values.'
             )
 
+    def check_validation(self, data: DataSettings, validation: ValidationSettings, *, private: bool) -> None:
+        """Likewise for the way in which the job is judged."""
+        if validation.first is not None:
+            raise ValueError(
+                f"validation.from is for hazard jobs, but kind is {self.kind!r}. Use data.held_out."
+            )
+
+    def settled(self, data: DataSettings, panel: Panel, *, private: bool) -> DataSettings:
+        """With what a job may leave to a site's rows. In a private run, only the table's form may count."""
+        return data
+
+    def for_units(self) -> "Task":
+        """The same, but such that no entity's rows bear on another's examples."""
+        return self
+
+    def for_new_data(self, warm_up: int) -> "Task":
+        """Only the rows that warm a model up go unscored."""
+        return self.model_copy(update={"washout": warm_up})
+
     def input_names(self, data: DataSettings) -> list[str]:
         """What a feature map is given, in order."""
         return list(data.columns)
 
     def bounds(self, data: DataSettings, ranges: Ranges) -> list[tuple[float, float]]:
         """Of each of those and then of the target, from public ranges of the table's columns."""
-        return [ranges[name] for name in (*data.columns, data.target)]
+        return [*(ranges[name] for name in data.columns), (0, 1) if self.labels else ranges[data.target]]
 
     @abstractmethod
     def reservoir_defaults(self, *, private: bool, short: bool = False) -> dict[str, Any]:
@@ -169,6 +194,10 @@ class Task(Settings):
         self, panel: Panel, examples: Examples, validation: ValidationSettings, min_rows: int
     ) -> Integers:
         """Each example's part."""
+
+    def split_at(self, examples: Examples, parts: Integers, first: int, n_folds: int) -> Integers:
+        """The parts if periods from `first` on are held out instead, and no training target reaches them."""
+        raise NotImplementedError
 
     def target_scaling(self, mean: float, spread: float) -> tuple[float, float]:
         return 0.0, 1.0
@@ -223,6 +252,10 @@ class Task(Settings):
     @abstractmethod
     def tally(self, model: Trained, examples: Examples, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
         """`answers` are the model's and then each baseline's, for every example, or at least the chosen."""
+
+    def is_scored(self, examples: Examples) -> Flags:
+        """The examples that `predict` writes."""
+        return np.ones(len(examples.targets), np.bool_)
 
     @abstractmethod
     def outputs(

@@ -18,7 +18,7 @@ from esnfed_core.scores.classes import ClassMetric
 from esnfed_core.scores.metric import Tallies
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
-from esnfed_core.tasks.base import Ranges, Trained, Wording
+from esnfed_core.tasks.base import Trained, Wording
 from esnfed_core.tasks.examples import Examples, Memory
 from esnfed_core.tasks.probability import ProbabilityTask
 from esnfed_core.tasks.splits import ValidationSettings, split_by_entity
@@ -66,9 +66,6 @@ class Classify(ProbabilityTask):
         if data.entity is None:
             raise ValueError("classify gives one label per entity. Set data.entity to the column of ids.")
         super().check_fits(data)
-
-    def bounds(self, data: DataSettings, ranges: Ranges) -> list[tuple[float, float]]:
-        return super().bounds(data, {**ranges, data.target: (0, 1)})
 
     def reservoir_defaults(self, *, private: bool, short: bool = False) -> dict[str, Any]:
         if not private:

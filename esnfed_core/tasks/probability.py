@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from esnfed_core.arrays import Flags, Floats
+from esnfed_core.arrays import Floats
 from esnfed_core.features.base import Column, FeatureMap
 from esnfed_core.scores.grades import GradeBounds, MasterScale
 from esnfed_core.settings import nearest_advice
@@ -47,9 +47,6 @@ class ProbabilityTask(Task):
         ways = {at: (self.monotone or {})[data.inputs[at]] for at in self.steady_inputs(data)}
         signs = {Column("input", at): 1 if way == "increasing" else -1 for at, way in ways.items()}
         return np.array([[signs.get(column, 0)] for column in features.columns], np.float64)
-
-    def is_scored(self, examples: Examples) -> Flags:
-        return np.ones(len(examples.targets), np.bool_)
 
     @abstractmethod
     def log_odds(self, weights: Floats, calibration: Floats | None, constant: float) -> Floats:

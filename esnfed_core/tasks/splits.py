@@ -5,12 +5,14 @@ from typing import Annotated
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import Field
 
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.settings import Settings
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.examples import Examples
+from esnfed_core.tasks.periods import Moment
 
 UNUSED = -1
 
@@ -19,6 +21,7 @@ class ValidationSettings(Settings):
     folds: Annotated[int, Field(ge=1, le=20)] = 4
     holdout: Annotated[float, Field(ge=0, le=0.9)] = 0.2
     refit: bool | None = None
+    first: Moment | None = Field(default=None, alias="from")  # held-out period
 
 
 def smallest_part(examples: Examples, parts: Integers, n_parts: int) -> int:
@@ -54,7 +57,18 @@ def split_by_rank(
 def hash_ids(entities: pl.Series) -> Floats:
     """A number in [0, 1) from each id alone, so that an entity keeps its part wherever and whenever it is."""
     hashes = np.fromiter(map(zlib.crc32, entities.cast(pl.Binary).to_list()), np.uint64, len(entities))
-    # A CRC is linear, and ids are often consecutive: stir it.
+    return _stirred(hashes)
+
+
+def hash_rows(panel: Panel, periods: Integers) -> Floats:
+    """Likewise from each row's id and period."""
+    assert panel.entities is not None
+    ids = (hash_ids(panel.entities) * 2.0**53).astype(np.int64)
+    return _stirred((np.repeat(ids, np.diff(panel.offsets)) + periods).view(np.uint64))
+
+
+def _stirred(hashes: NDArray[np.uint64]) -> Floats:
+    """A CRC is linear, and ids and periods are often consecutive."""
     for _ in range(2):
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(32)

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from esnfed_core.data.study import Study
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.settings import Settings, read_toml
+from esnfed_core.tasks import TASKS
 from esnfed_protocols.privacy import PrivacySettings
 from esnfed_protocols.strategy import AnyStrategy, Ridge
 from esnfed_protocols.strategy.readouts import FromGrams
@@ -44,9 +45,22 @@ class Job(Study):
                 return {**tables, "task": {"pool": "last", **task}}
         return tables
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_tasks_strategy(cls, tables: Any) -> Any:
+        with suppress(IndexError, KeyError, TypeError):
+            name = TASKS[tables["task"]["kind"]].strategies[0]
+            return {**tables, "strategy": {"name": name, **tables.get("strategy", {})}}
+        return tables
+
     @model_validator(mode="after")
     def _check_across_tables(self) -> Self:
         self.task.check_fits(self.data)
+        self.task.check_validation(self.data, self.validation, private=self.privacy.epsilon is not None)
+        if self.task.strategies and self.strategy.name not in self.task.strategies:
+            raise ValueError(
+                f"{self.strategy.name} cannot train a {self.task.kind} model. Remove strategy.name."
+            )
         to_choose = [f"strategy.{key}" for key in self.strategy.unset_penalties()]
         if self.validation.folds == 1 and (to_choose or len(self.reservoir.candidates({})) > 1):
             fix = f"Set {' and '.join(to_choose)}" if to_choose else "Give one value for each [reservoir] key"

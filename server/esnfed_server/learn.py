@@ -8,6 +8,7 @@ from esnfed_core.models.model import Model
 from esnfed_core.models.results import Findings
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.metric import Scores
+from esnfed_core.tasks.hazard import Hazard
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_server.agreement import agree_on_open_keys
@@ -15,7 +16,9 @@ from esnfed_server.continual import EarlierRun, totals_file
 from esnfed_server.estimators.base import Estimator
 from esnfed_server.estimators.exact import ExactEstimator
 from esnfed_server.estimators.fedresprompt.estimator import PromptEstimator
+from esnfed_server.estimators.hazard import HazardEstimator
 from esnfed_server.estimators.private.estimator import PrivateEstimator
+from esnfed_server.estimators.private.hazard import PrivateHazardEstimator
 from esnfed_server.federation.federation import Federation
 from esnfed_server.strategies.base import FederatedSet
 
@@ -60,7 +63,9 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Learnt:
 
 def _estimator_for(job: Job) -> type[Estimator]:
     if job.privacy.epsilon is not None:
-        return PrivateEstimator
+        return PrivateHazardEstimator if isinstance(job.task, Hazard) else PrivateEstimator
+    if isinstance(job.task, Hazard):
+        return HazardEstimator
     return PromptEstimator if isinstance(job.strategy, FedResPrompt) else ExactEstimator
 
 

@@ -14,7 +14,7 @@ from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE
 from esnfed_client.guards.policy import Policy
 from esnfed_core.checks import one_of
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_core.models.model import Model, load_model
 from esnfed_core.models.results import BOOKMARK_FILE, OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, TUNED_FOLDER
@@ -182,6 +182,10 @@ def _read_sites(
         panels[name] = read_panel(
             source, job.data, classes=job.task.labels, file=policy.file, lenient=private, group=group
         )
+        try:
+            job.settled(panels[name], private=private)
+        except Refusal as refusal:
+            raise EsnfedError(f"{name} cannot take part: {refusal}.") from None
     if shares_out:
         (whole,) = panels.values()
         shares = share_out(whole, job, n_sites, partition)

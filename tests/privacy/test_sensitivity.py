@@ -20,6 +20,7 @@ from esnfed_core.statistics.noisy.base import NoisyStatistic
 from esnfed_core.statistics.noisy.errors import NoisyErrors, RelativeGain
 from esnfed_core.statistics.noisy.gradient import NoisyGradient
 from esnfed_core.statistics.noisy.gram import NoisyGram
+from esnfed_core.statistics.noisy.hazard import NoisyDefaulters, NoisyDefaults, NoisyRanking
 from esnfed_core.statistics.noisy.magnitudes import Magnitudes
 from esnfed_core.statistics.noisy.marginals import Marginals
 from esnfed_core.statistics.noisy.scores import NoisyScores
@@ -35,7 +36,7 @@ ODD_VALUES = [np.nan, 1e9, -1e9, 1e300, np.inf, 0.0, 1e-300, 1.0, 2.0, -4.0]
 JOBS = [
     (task, entities, flagged)
     for task in TASKS
-    for entities in ((True,) if "class" in task else (True, False))
+    for entities in ((True,) if "class" in task or task == "hazard" else (True, False))
     for flagged in (False, True)
 ]
 
@@ -82,6 +83,12 @@ def any_queries(job, rng):
         knots = np.sort(matrix(1 if n_targets == 2 else n_targets, 5), axis=1)
         for calibration in (None, matrix(2, n_targets)):
             yield NoisyScores(knots=knots, calibration=calibration, **projected(n_targets))
+    elif job.task.kind == "hazard":
+        yield NoisyDefaults(firsts=(0, 1), repeats=(size(), size()), most_rows=size(), **projected(2))
+        yield NoisyDefaulters(rate=float(rng.choice([0, 0.01, 1])), clip=size(), **projected(4))
+        yield NoisyRanking(
+            knots=np.sort(rng.random((1, 5))), repeats=size(), most_rows=size(), **projected(1)
+        )
     else:
         yield RelativeGain(**projected(n_targets))
         yield NoisyErrors(caps=(size(), size()), **projected(n_targets))
@@ -94,10 +101,14 @@ def any_neighbour(job, table, rng):
     if job.task.kind == "classify":
         values[2] = rng.choice([0, 1, 1, 2, np.nan])
     rows = pl.DataFrame(dict(zip("aby", values, strict=True)) | {"test": rng.random(n_rows) < rng.random()})
+    if job.task.kind == "hazard":
+        rows = rows.with_columns(y=rng.choice([0, 0, 1, np.nan], n_rows))
     if job.data.entity:
         old = int(rng.choice(table["id"]))
         new = int(rng.choice([old, old, -5]))
-        rows = rows.with_columns(id=pl.lit(new, pl.Int64), t=rng.integers(-(2**40), 2**40, n_rows))
+        rows = rows.with_columns(
+            id=pl.lit(new, pl.Int64), t=rng.integers(-(reach := rng.choice([8, 2**40])), reach, n_rows)
+        )
         kept = table.filter(pl.col("id") != old)
     else:
         strange = [date(1, 1, 1), date(9999, 12, 31), date(1900, 1, 6), datetime(1900, 1, 3, 12)]

@@ -11,6 +11,7 @@ RANGES = {"a": (-4, 4), "b": (-4, 4), "y": (-10, 10)}
 TASKS = {
     "classify": {"kind": "classify"},
     "three classes": {"kind": "classify", "classes": [0, 1, 2]},
+    "hazard": {"kind": "hazard", "horizons": [1, 2], "until": 6},
     "regress": {"kind": "regress"},
     "level": {"kind": "forecast"},
     "seasonal": {
@@ -26,7 +27,7 @@ TASKS = {
 
 def private_job(task="regress", entities=False, flagged=False, epsilon=1.0, **tables):
     data = {"time": "t", "inputs": ["a", "b"], "target": "y"}
-    data |= {"entity": "id"} if entities or TASKS[task]["kind"] == "classify" else {}
+    data |= {"entity": "id"} if entities or TASKS[task]["kind"] in ("classify", "hazard") else {}
     data |= {"held_out": "test"} if flagged else {}
     privacy = {"epsilon": epsilon, "ranges": RANGES} | tables.pop("privacy", {})
     privacy = {} if privacy["epsilon"] is None else privacy
@@ -41,6 +42,8 @@ def table_for(job, rows, seed=0, length=5):
     y = y + 0.3 * noise
     if job.task.kind == "classify":
         y = np.digitize(y, [0.5] if job.task.n_targets == 2 else [-0.5, 0.5]).astype(float)
+    if job.task.kind == "hazard":
+        y = (np.roll(a, 1) + noise > 1.5).astype(float)
     columns = {"a": a, "b": b, "y": y}
     if job.data.entity is None:
         days = [date(1900, 1, 1) + timedelta(7 * (row // 5) + row % 5) for row in range(rows)]

@@ -32,7 +32,7 @@ class Witnessed(Consortium):
 
 def job_of(task="regress", strategy="ridge", **tables):
     data = {"time": "t", "inputs": ["a", "b"], "target": "y"}
-    data |= {"entity": "id"} if TASKS[task]["kind"] == "classify" else {}
+    data |= {"entity": "id"} if TASKS[task]["kind"] in ("classify", "hazard") else {}
     strategy = {"name": strategy} if isinstance(strategy, str) else strategy
     reservoir = {"size": 12, "leaking_rate": 0.5, "input_scaling": [0.1, 0.5]}
     job = {"data": data, "task": TASKS[task], "strategy": strategy, "reservoir": reservoir}

@@ -17,7 +17,7 @@ from support.witnessed import consortium_for, job_of
 @pytest.mark.parametrize(
     ("task", "strategy"),
     [
-        *((task, "ridge") for task in TASKS),
+        *((task, {}) for task in TASKS),
         *(("regress", name) for name in ("lasso", "elastic-net", "huber", "ensemble")),
         ("regress", {"name": "fedavg", "rounds": 5}),
         ("level", {"name": "quantile", "rounds": 5}),

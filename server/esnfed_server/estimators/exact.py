@@ -6,6 +6,8 @@ import numpy as np
 
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays
+from esnfed_core.errors import EsnfedError
+from esnfed_core.features.length import Length
 from esnfed_core.models.model import Model
 from esnfed_core.models.readouts import Member
 from esnfed_core.models.stability import stability
@@ -14,6 +16,7 @@ from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.preparing import take_census
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Scores
+from esnfed_core.statistics.endings import DIFFERENT_ENDINGS, survey_endings
 from esnfed_core.statistics.evaluation import Evaluation
 from esnfed_core.training import TrainingSet
 from esnfed_protocols.job import Job
@@ -30,6 +33,8 @@ def exact_candidates(job: Job) -> list[ReservoirSettings]:
 
 
 class ExactEstimator(Estimator):
+    _usual_length: float | None = None  # of histories to classify, if they differ in length
+
     def prepare(self) -> Scaling:
         job, task = self.job, self.job.task
         if self.earlier is not None:
@@ -40,6 +45,10 @@ class ExactEstimator(Estimator):
                 f"This run added each site's new {task.wording.examples} to run {self._about['run']}{scored}."
             )
             return self.earlier.model.scaling
+        if task.per_entity:
+            end_apart, self._usual_length = survey_endings(self.federation)
+            if end_apart:
+                raise EsnfedError(DIFFERENT_ENDINGS)
         self.progress("Pooling histograms and moments to prepare the columns")
         census = take_census(job, self.federation, plain=job.reservoir.file is not None)
         self.washout, self._about = census.washout, {"rows_per_example": census.rows_per_example}
@@ -76,6 +85,11 @@ class ExactEstimator(Estimator):
         baselines = plain.baselines()
         self.n_examples = round(plain.gram(plain.n_folds)[0, 0])
         self.totals |= stored.nested("baselines", plain.totals)
+        if self._usual_length is not None:
+            length = Length(data.features.scaling, data.features.pool, self._usual_length)
+            (baselines["Length alone"],) = (
+                TrainingSet(self.job, self.federation, length, size=data.size).baselines().values()
+            )
         return baselines
 
     def score(self, model: Model) -> Scores | None:

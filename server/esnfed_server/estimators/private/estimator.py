@@ -1,6 +1,7 @@
 """The steps of a private run: survey, fit, check against the baseline, score on held-out units."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,6 +37,8 @@ _LONGEST_WARM_UP = 200
 
 
 class PrivateEstimator(Estimator):
+    most_boost: ClassVar[float] = 3.0  # of the survey's precision, where units are few
+
     def prepare(self) -> Scaling:
         job, n_inputs = self.job, len(self.job.input_names)
         # The first answer costs a site the whole budget, so a reservoir that will not do must fail before it.
@@ -49,7 +52,7 @@ class PrivateEstimator(Estimator):
             self.earlier = self.earlier if self.earlier.totals else None
         self.progress(f"Surveying the columns, at ε = {job.privacy.epsilon:g} for the whole run")
         self._noisy = NoisySums(self.federation)
-        self._survey = survey = take_survey(self._noisy)
+        self._survey = survey = take_survey(self._noisy, self.most_boost)
         self.n_examples = round(survey.n_units * (1 if job.task.per_entity else survey.n_rows))
         self._error_ratio = 1.0
         if survey.unranged:
@@ -79,10 +82,7 @@ class PrivateEstimator(Estimator):
         if member is None:
             member, self.totals = (past.model.members[0], past.totals) if past else (baseline, {})
             self.notes.insert(
-                0,
-                f"At ε = {job.privacy.epsilon:g} nothing that was learnt stood out from the noise, so this "
-                f"model is {'the resumed one' if past else f'the baseline, “{name}”'}. "
-                "Bring more data, or raise ε.",
+                0, self.nothing_learnt("the resumed one" if past else f"the baseline, “{name}”")
             )
         # A site's own report must cut its series as this run did, to find the held-out blocks again.
         about = {"blocks": survey.blocks.model_dump()} if survey.blocks else {}
@@ -98,7 +98,7 @@ class PrivateEstimator(Estimator):
 
     def score(self, model: Model) -> Scores | None:
         try:
-            metrics = held_out_scores(self._noisy, self._survey, model, self._error_ratio)
+            metrics = self.held_out_scores(model)
         except NothingLeft:
             self.notes.append(
                 "A site was lost while held-out units were scored, and no budget was left to ask again."
@@ -111,6 +111,15 @@ class PrivateEstimator(Estimator):
             note += " Each unit's error is capped, so rare large errors are understated."
         self.notes.append(note)
         return metrics
+
+    def held_out_scores(self, model: Model) -> Scores | None:
+        return held_out_scores(self._noisy, self._survey, model, self._error_ratio)
+
+    def nothing_learnt(self, instead: str) -> str:
+        return (
+            f"At ε = {self.job.privacy.epsilon:g} nothing that was learnt stood out from the noise, so this "
+            f"model is {instead}. Bring more data, or raise ε."
+        )
 
     def guarantee(self) -> Guarantee:
         return _guarantee(self._noisy)

@@ -80,7 +80,7 @@ class Survey:
         return self.blocks is None and self.n_rows < _SHORT_HISTORY
 
 
-def take_survey(noisy: NoisySums) -> Survey:
+def take_survey(noisy: NoisySums, most_boost: float) -> Survey:
     """Two histograms of each column. The second has its knots where the first found the data."""
     blocks, short = (None, None) if noisy.job.data.entity is not None else _cut_series(noisy)
     job, found = noisy.job, find_ranges(noisy, short, _KNOTS)
@@ -88,7 +88,7 @@ def take_survey(noisy: NoisySums) -> Survey:
     bounds, priors = _priors(job, found)
     first, signal = _look(noisy, short, priors, MARGINALS_SHARE)
     # Where data is scarce the baseline is the likely result, so its mean and scaling get more of the budget.
-    boost = float(np.clip(_AMPLE_SIGNAL / signal, 1, 3))
+    boost = float(np.clip(_AMPLE_SIGNAL / signal, 1, most_boost))
     n_knots = int(np.clip(signal * boost / 6, 7, _KNOTS)) | 1
     knots = [
         _zoomed(each, prior, n_knots)
