@@ -129,3 +129,13 @@ def test_run_ids_and_file_names_are_never_paths(hub, tmp_path, name):
     ):
         assert_refused(m.unpack_reply(hub.consortium.sites["a"].handle(m.pack(request))).outcome, "malformed")
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_colluder_who_copies_a_peers_key_cannot_make_a_sites_masks_cancel(tmp_path):
+    """b subtracts its mask with a and adds its mask with c, so these must differ whatever the keys."""
+    hub = StandInHub(Consortium(tmp_path))
+    colluder = PairwiseMasks(hub.consortium.identities["a"], hub.context, 3, MaskSecrets())
+    copied = hub.keys["c"].public
+    signature = hub.consortium.identities["a"].sign(colluder._statement("a", copied, 3))
+    hub.keys["a"] = m.SignedKey(public=copied, min_cohort=3, signature=signature)
+    assert (hub.upload("b").masked == 0).mean() < 0.02

@@ -86,7 +86,9 @@ class PairwiseMasks:
         if not self._identity.roster.signed(peer, statement, key.signature):
             raise Refusal(f"the key given for {peer} was not signed by {peer} for this run and job")
         secret = private_key.exchange(X25519PublicKey.from_public_bytes(key.public))
-        return HKDF(SHA256(), length=32, salt=None, info=self._run_context).derive(secret)
+        # Without the names, a peer that copied another's key would make two of this site's masks cancel.
+        pair = digest(self._run_context, *map(str.encode, sorted((self._identity.name, peer))))
+        return HKDF(SHA256(), length=32, salt=None, info=pair).derive(secret)
 
     def _statement(self, name: str, public: bytes, min_cohort: int) -> bytes:
         minimum = min_cohort.to_bytes(2, "little")
