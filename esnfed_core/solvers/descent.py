@@ -113,9 +113,9 @@ class Descent:
     def mean_loss(self) -> float:
         return float(min(self.curve[-1] / self.preconditioner.count, self.usual_loss))
 
-    def smooth_over(self, delta: float) -> None:
-        """Go on from the best weights with another δ, under which the loss curves differently."""
-        self.probe = replace(self.probe, weights=self.weights, delta=delta)
+    def smooth_over(self, delta: float, start: Floats) -> None:
+        """Go on with another δ, under which the loss curves differently."""
+        self.probe = replace(self.probe, weights=start, delta=delta)
         self._objective, self.converged = np.inf, False
         self._pairs.clear()
 

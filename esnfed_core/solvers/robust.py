@@ -84,12 +84,19 @@ class _Sharpening(Descent):
     ) -> None:
         self._last, tolerance = _EXACT_PINBALL if exact else _ROUGH_PINBALL
         super().__init__(preconditioner, start, l2, 0, tolerance, _USUAL_ERROR * spread)
+        self._before: Probe | None = None  # the optimum under the δ before this one
 
     def advance(self, loss: float, gradient: Floats, curvatures: Floats) -> None:
         super().advance(loss, gradient, curvatures)
         last = max(self._last * self.mean_loss, _LEAST_DELTA)
         if self.converged and self.probe.delta > 1.2 * last:
-            self.smooth_over(max(self.probe.delta / 4, last))
+            start, delta = self.weights, self.probe.delta
+            sharper = max(delta / 4, last)
+            if before := self._before:
+                # The optimum moves about linearly with δ, so starting on that line saves rounds.
+                start = start + (start - before.weights) * (delta - sharper) / (before.delta - delta)
+            self._before = Probe(self.weights, self.probe.parts, delta)
+            self.smooth_over(sharper, start)
 
 
 def _tune(
