@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 
 _EXACT = (
     "This job is exact, so approving it means trusting the hub to run it as written. "
-    "A hub that cheats could read the records in these columns, one by one.\n"
+    "A hub that cheats could read the records in these columns, one by one. "
+    "`esnfed verify` shows afterwards whether it did.\n"
     "Even an honest hub can run it again, and two exact runs reveal the records that differ between them."
 )
 _WEAKLY_PRIVATE = (
@@ -33,6 +35,10 @@ def approve(
     resumes: Annotated[
         str | None, typer.Option(metavar="RUN", help="The run that the job resumes, if not the latest.")
     ] = None,
+    runs: Annotated[int | None, typer.Option(min=1, help="Answer only this many runs of it.")] = None,
+    until: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The last day on which to answer it.")
+    ] = None,
 ) -> None:
     """Let this site answer a job that is not private enough for its policy."""
     from esnfed_client.guards.approvals import Approvals
@@ -41,7 +47,9 @@ def approve(
     from esnfed_protocols.digest import SHOWN_DIGITS, without_paths
     from esnfed_protocols.job import Job
 
-    kit = SiteKit(folder)
+    kit, last_day = SiteKit(folder), until.date() if until else None
+    if last_day and last_day < date.today():
+        raise EsnfedError(f"{last_day} is past. Give --until today's date or a later one.")
     name, rules, settings = kit.card().name, Policy.load(policy or kit.policy_file), Job.load(job)
     try:
         rules.check_job(settings)
@@ -60,8 +68,9 @@ def approve(
     typer.echo(_EXACT if settings.privacy.epsilon is None else _WEAKLY_PRIVATE)
     if not (yes or _confirmed()):
         raise EsnfedError("Nothing was approved. Answer y, or add --yes.")
-    digest = Approvals(folder).grant(as_sent).digest[:SHOWN_DIGITS]
-    return typer.echo(f"Approved {digest}, until `esnfed site withdraw {folder} {digest}`.")
+    approval = Approvals(folder).grant(as_sent, runs, last_day)
+    digest, limits = approval.digest[:SHOWN_DIGITS], f" ({approval.limits})" if runs or until else ""
+    return typer.echo(f"Approved {digest}{limits}, until `esnfed site withdraw {folder} {digest}`.")
 
 
 def approvals(folder: SiteFolder) -> None:
@@ -73,11 +82,8 @@ def approvals(folder: SiteFolder) -> None:
 
     name, listed = SiteKit(folder).card().name, Approvals(folder).listed()
     for each in listed:
-        typer.echo(
-            printable(
-                f"{each.digest[:SHOWN_DIGITS]}  {each.time:%Y-%m-%d %H:%M}Z  {each.user}  {each.summary}"
-            )
-        )
+        granted = f"{each.digest[:SHOWN_DIGITS]}  {each.time:%Y-%m-%d %H:%M}Z  {each.user}"
+        typer.echo(printable(f"{granted}  {each.summary}  {each.limits}"))
     if not listed:
         typer.echo(f"{name} has approved no job.")
 

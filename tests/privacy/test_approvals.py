@@ -4,6 +4,7 @@ import json
 import shutil
 import stat
 import tomllib
+from datetime import date, timedelta
 
 import pytest
 import tomli_w
@@ -296,3 +297,32 @@ def test_only_what_is_for_sharing_can_be_read_by_others(banks, tmp_path):
     assert {"totals.safetensors", "scores.csv", "state", "sites/site-1/bookmark.safetensors"} < files.keys()
     shared = {name for name, mode in files.items() if stat.S_IMODE(mode) != 0o600}
     assert shared <= {"model.safetensors", "run.json", "report.html"}
+
+
+def test_an_approval_for_two_runs_refuses_the_third(banks):
+    banks.approve(EXACT, "bc")
+    esnfed("site", "approve", banks.folder / "a", banks.file_of(EXACT), "--yes", "--runs", 2)
+    with banks.federation(Job.of(EXACT), run_id="only-opened"):
+        pass
+    runs = [banks.train(EXACT)["run"]]
+    assert "1 more of 2 runs" in esnfed("site", "approvals", banks.folder / "a")
+    banks.restart("a")
+    runs.append(banks.train(EXACT)["run"])
+    with pytest.raises(EsnfedError, match=r"^a refused: .*its approval was for 2 runs"):
+        banks.train(EXACT)
+    assert [entry.run for entry in AuditLog(banks.folder / "a" / AUDIT_FILE).exact_runs()] == runs
+
+
+def test_an_approval_ends_after_its_last_day(banks, tables_opened):
+    banks.approve(EXACT, "bc")
+    command = ("site", "approve", banks.folder / "a", banks.file_of(EXACT), "--yes", "--until")
+    today, yesterday = date.today(), date.today() - timedelta(1)
+    with pytest.raises(EsnfedError, match="is past"):
+        esnfed(*command, yesterday)
+    assert f"(to {today})" in esnfed(*command, today)
+    banks.train(EXACT)
+    Approvals(banks.folder / "a").grant(without_paths(Job.of(EXACT)), until=yesterday)
+    tables_opened.clear()
+    with pytest.raises(EsnfedError, match=f"^a refused: .*its approval ended on {yesterday}"):
+        banks.train(EXACT)
+    assert "a" not in [workspace["site"] for workspace in tables_opened]

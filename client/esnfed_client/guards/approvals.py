@@ -3,10 +3,11 @@
 import getpass
 import os
 import re
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
@@ -25,6 +26,26 @@ class Approval(BaseModel):
     user: str
     summary: str
     settings: dict[str, Any]
+    most_runs: int | None = None
+    until: date | None = None  # its last day, by the site's clock
+    runs: list[str] = []  # those that have been answered, if there is a limit
+
+    @property
+    def limits(self) -> str:
+        runs = (
+            []
+            if self.most_runs is None
+            else [f"{self.most_runs - len(self.runs)} more of {self.most_runs} runs"]
+        )
+        return ", ".join([*runs, *([f"to {self.until}"] if self.until else [])]) or "no limit"
+
+    def lapse(self, run: str) -> str | None:
+        """Why it does not cover this run, if it does not."""
+        if self.until and date.today() > self.until:
+            return f"its approval ended on {self.until}"
+        if self.most_runs is not None and run not in self.runs and len(self.runs) >= self.most_runs:
+            return f"its approval was for {self.most_runs} run{'s' * (self.most_runs > 1)}"
+        return None
 
 
 class Approvals:
@@ -33,19 +54,30 @@ class Approvals:
         self._audit = AuditLog(folder / AUDIT_FILE)
 
     def __contains__(self, digest: str) -> bool:
-        path = self._path(digest)
-        try:
-            return path.exists() and _read(path).digest == digest
-        except (EsnfedError, OSError):
+        return self._find(digest) is not None
+
+    def admits(self, digest: str, run: str, *, answering: bool) -> bool:
+        """A run counts against a limit from its first answer, so a dry run or a failed opening is free."""
+        if (approval := self._find(digest)) is None:
+            return False
+        if answering and approval.most_runs is not None and run not in approval.runs:
+            with self._lock():
+                if (approval := self._find(digest)) is None:
+                    return False
+                if not approval.lapse(run):
+                    approval.runs.append(run)
+                    self._write(approval)
+        if lapse := approval.lapse(run):
             raise Refusal(
-                "it cannot read its approval of this job. Its operator should run `esnfed site approve` "
-                "again, as the user who runs the site"
-            ) from None
+                f"job {digest[:SHOWN_DIGITS]} needs its approval again, because {lapse}. "
+                "Its operator can run `esnfed site approve SITE JOB`"
+            )
+        return True
 
     def listed(self) -> list[Approval]:
         return sorted(map(_read, self._folder.glob("*.json")), key=lambda approval: approval.time)
 
-    def grant(self, job: Job) -> Approval:
+    def grant(self, job: Job, most_runs: int | None = None, until: date | None = None) -> Approval:
         """The job is one from `without_paths`. It is in the audit log before it is in force."""
         approval = Approval(
             digest=job_digest(job),
@@ -53,11 +85,13 @@ class Approvals:
             user=_user(),
             summary=summary_of(job),
             settings=chosen_settings(job),
+            most_runs=most_runs,
+            until=until,
         )
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._log("approved", approval.digest, f"by {approval.user}: {approval.summary}")
-        content = approval.model_dump_json(indent=1).encode()
-        write_atomically({self._path(approval.digest): content}, private=True)
+        self._log("approved", approval.digest, f"by {approval.user}: {approval.summary}, {approval.limits}")
+        with self._lock():
+            self._write(approval)
         return approval
 
     def withdraw(self, start: str) -> str:
@@ -69,9 +103,29 @@ class Approvals:
                 f"{'More than one' if found else 'No'} approval has the digest {start!r:.80}. "
                 f"Give the {SHOWN_DIGITS} digits that `esnfed site approvals` lists."
             )
-        found[0].unlink()
+        with self._lock():
+            found[0].unlink()
         self._log("withdrawn", found[0].stem, f"by {_user()}")
         return found[0].stem
+
+    def _find(self, digest: str) -> Approval | None:
+        path = self._path(digest)
+        try:
+            return approval if path.exists() and (approval := _read(path)).digest == digest else None
+        except (EsnfedError, OSError):
+            raise Refusal(
+                "it cannot read its approval of this job. Its operator should run `esnfed site approve` "
+                "again, as the user who runs the site"
+            ) from None
+
+    def _write(self, approval: Approval) -> None:
+        write_atomically(
+            {self._path(approval.digest): approval.model_dump_json(indent=1).encode()}, private=True
+        )
+
+    def _lock(self) -> FileLock:
+        """So that counting a run cannot bring back an approval that is being withdrawn."""
+        return FileLock(self._folder.with_suffix(".lock"), mode=0o600)
 
     def _path(self, digest: str) -> Path:
         return self._folder / f"{digest}.json"
