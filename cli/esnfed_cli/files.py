@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,13 +10,13 @@ import typer
 
 from esnfed_cli.models import DataPath, PolicyPath
 from esnfed_cli.output import approval_line, print_table
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, Refusal
 
 if TYPE_CHECKING:
     from esnfed_client.guards.policy import Policy
-    from esnfed_core.tables import Panel
     from esnfed_protocols.job import Job
 
+_HORIZONS_TO_VALIDATE = 3  # one to learn from, one to hold out, and one between them
 _COUNTS = {
     "skipped_rows": "Rows skipped as blank, notes, totals or duplicates",
     "missing_targets": "Rows without a target",
@@ -32,12 +33,11 @@ def check(
 ) -> None:
     """Show what a site would read from a file, and what would leave the site."""
     from esnfed_client.guards.policy import Policy
-    from esnfed_core.tables.summary import summarise
     from esnfed_protocols.job import Job
     from esnfed_server.disclosure import what_leaves
 
     settings, rules = Job.load(job), Policy.load(policy) if policy else None
-    summary = summarise(_read(data, settings, rules), settings.data, settings.task.labels)
+    summary = _summarise(data, settings, rules)
     summary["leaves_the_site"] = what_leaves(settings)
     summary["needs_approval"] = approval_line(settings, [rules] if rules else [])
     if as_json:
@@ -65,23 +65,39 @@ def draft(
         notes.append(
             "If each column is one counterparty, set wide = true and name an entity, with no inputs."
         )
-    text = "".join(f"# {note}\n" for note in notes) + tomli_w.dumps(tables)
+
+    def written() -> str:
+        return "".join(f"# {note}\n" for note in notes) + tomli_w.dumps(tables)
+
     try:
-        _read(data, Job.parse(tables, "The draft"), None)
+        summary = _summarise(data, Job.parse(tables, "The draft"), None)
     except EsnfedError as error:
-        raise EsnfedError(f"{error}\n\nSo this job cannot read the file yet:\n\n{text.rstrip()}") from None
+        raise EsnfedError(
+            f"{error}\n\nSo this job cannot read the file yet:\n\n{written().rstrip()}"
+        ) from None
+    if "horizons" in summary and 1 < summary["horizons"][0] >= summary["periods"] / _HORIZONS_TO_VALIDATE:
+        tables["task"]["horizons"] = [1]
+        notes.append("The file is too short to learn and test the default horizon of a year.")
     # A job is in UTF-8, whatever the terminal's encoding.
-    typer.echo(text.encode(), nl=False)
+    typer.echo(written().encode(), nl=False)
 
 
-def _read(data: Path, job: "Job", policy: "Policy | None") -> "Panel":
+def _summarise(data: Path, job: "Job", policy: "Policy | None") -> dict[str, Any]:
+    from esnfed_core.hazard.summary import summarise_defaults
     from esnfed_core.tables import read_panel
+    from esnfed_core.tables.summary import summarise
 
     file, customer = (policy.file, policy.customer) if policy else (None, None)
-    if job.privacy.epsilon is not None:
-        # A private run needs more hints. It also passes over bad cells, which only `check` can show.
-        read_panel(data, job.data, classes=job.task.labels, file=file, lenient=True, group=customer)
-    return read_panel(data, job.data, classes=job.task.labels, file=file)
+    read = partial(read_panel, data, job.data, classes=job.task.labels, file=file)
+    try:
+        if job.privacy.epsilon is not None:
+            # A private run needs more hints. It also passes over bad cells, which only `check` can show.
+            job.settled(read(lenient=True, group=customer), private=True)
+        panel = read()
+        summary = summarise(panel, job.data, job.task.labels)
+        return summary | summarise_defaults(job, panel) if job.task.kind == "hazard" else summary
+    except Refusal as refusal:
+        raise EsnfedError(f"A site with {data} would refuse this job: {refusal}.") from None
 
 
 def _findings(summary: dict[str, Any], job: "Job") -> Iterator[str]:
@@ -105,8 +121,15 @@ def _findings(summary: dict[str, Any], job: "Job") -> Iterator[str]:
     if summary.get("changing_labels") and job.task.kind == "classify":
         yield (
             f"Entities whose label changes over time: {summary['changing_labels']:,}. classify learns only "
-            "from each one's last label."
+            'from each one\'s last label. For a PD at every date, set kind = "hazard".'
         )
+    if "horizons" in summary:
+        yield (
+            f"Period: {summary['period'] or 'one step of the times'}. The file spans {summary['periods']:,}. "
+            f"Horizons: {', '.join(map(str, summary['horizons']))}. Defaults: {summary['defaults']:,}."
+        )
+        advice = "" if summary["examples"] else ". Shorten task.horizons, or bring a longer history"
+        yield f"Rows whose outcome is known at every horizon: {summary['examples']:,}{advice}."
 
 
 def _print_summary(summary: dict[str, Any], job: "Job") -> None:

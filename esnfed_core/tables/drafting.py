@@ -11,7 +11,7 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.headers import Request, across_advice, periods_across
-from esnfed_core.tables.labels import read_entities
+from esnfed_core.tables.labels import read_entities, read_labels
 from esnfed_core.tables.notes import closing_total
 from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.reading import read_panel
@@ -102,7 +102,17 @@ def draft_job(path: Path, target: str | None, hints: Hints) -> Draft:
     if time is None and ids is None:
         notes.append("If each row is one borrower, add a column of ids and draft again.")
     data = {key: value for key, value in data.items() if value is not None}
-    return Draft({"data": data, **_learning(label, ids, ticks, bool(used), path)}, notes)
+    learning = _learning(label, ids, ticks, bool(used), path)
+    classes = learning["task"].get("classes", ())
+    if ids is not None and ticks is not None and len(classes) == 2 and _turns_on(label, classes, ids, ticks):
+        if classes == [0, 1]:
+            learning = {"task": {"kind": "hazard"}}
+            notes.append('A 1 means in default on its row\'s date. For the period after, set event = "next".')
+        else:
+            notes.append(
+                'The label turns on. For a PD at every date, write it as 0 and 1, and set kind = "hazard".'
+            )
+    return Draft({"data": data, **learning}, notes)
 
 
 def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
@@ -243,6 +253,15 @@ def _learning(
     if len(classes) == 2 and min(counts) < _RARE * sum(counts):
         tables["strategy"] = {"name": "logistic"}
     return tables
+
+
+def _turns_on(label: Column, classes: list[int | str], ids: pl.Series, ticks: pl.Series) -> bool:
+    """Whether some entity has the first class, and later the second."""
+    rows = pl.DataFrame({"id": ids, "time": ticks, "label": read_labels(label.cells, classes).values})
+    time, index = pl.col("time"), pl.col("label")
+    return (
+        rows.group_by("id").agg(on=time.filter(index == 0).min() < time.filter(index == 1).max())["on"].any()
+    )
 
 
 def _classes(label: Column, ids: pl.Series) -> list[int] | list[str]:

@@ -1,6 +1,7 @@
 """What `esnfed draft` makes of the tables that people bring, and what `esnfed check` points at."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -149,6 +150,27 @@ def test_heavy_tails_and_flags_are_not_suspicious():
     for values in (*rng.lognormal(10, 2, (50, 1000)), np.array([0, 1.0]), np.arange(-2, 10.0), np.zeros(0)):
         assert not suspicious_values(values)
     assert suspicious_values(np.array([0, 1, 9.0])) == [9]
+
+
+def test_a_label_that_turns_on_makes_a_hazard_job(draft, tmp_path):
+    job = draft(FAULTS / "default_event.csv")
+    assert (job.data, job.task) == (KEYS, {"kind": "hazard", "horizons": [1]})
+    assert [job.summary[key] for key in ("period", "defaults", "classes")] == ["month", 3, {"0": 1, "1": 3}]
+    assert "Period: month" in job.checked
+    for task, words in [
+        ('kind = "classify"', 'changes over time: 3. .*"hazard"'),
+        ('kind = "hazard"', "Horizons: 12. Defaults: 3.\n.*: 0. Shorten"),
+    ]:
+        (tmp_path / "job.toml").write_text(f"{job.text.partition('[task]')[0]}[task]\n{task}")
+        assert re.search(words, run("check", tmp_path / "job.toml", FAULTS / "default_event.csv"))
+    assert draft(make_counterparties(100, 20, seed=0, horizons=())).task == {"kind": "hazard"}
+
+
+def test_text_that_turns_on_is_pointed_to_hazard(draft):
+    events = pl.read_csv(FAULTS / "default_event.csv")
+    job = draft(events.with_columns(pl.col("default").replace_strict({0: "Current", 1: "Late"})))
+    assert job.task["kind"] == "classify"
+    assert 'kind = "hazard"' in job.text
 
 
 def test_check_gives_the_longest_gap(draft):
