@@ -112,7 +112,7 @@ def test_a_row_far_down_is_judged_like_the_first(tmp_path, last, outcome):
     body = "".join(f"2024-01-12,{name},1.5,1\n" for name in range(29_999))
     path = saved(tmp_path, f'day,name,x,y\n2024-01-12,"two\nlines",1.5,1\n{body}{last}\n'.encode("cp1252"))
     if outcome is None:
-        assert read_panel(path, JOB).inputs.sum() == 45_000
+        assert np.nansum(read_panel(path, JOB).inputs) == 45_000
     else:
         with pytest.raises(EsnfedError, match=f"(?i){outcome}"):
             read_panel(path, JOB)
@@ -236,8 +236,8 @@ def test_parquet_and_data_frames_read_like_csv(tmp_path):
 
 def test_nan_is_missing_in_pandas_but_refused_in_polars():
     columns = {"day": [1, 2], "name": [7.0, 7.0], "x": [1, np.nan], "y": [1, 2]}
-    assert rows_of(pd.DataFrame(columns)) == [("7", 1, 1, 1), ("7", 2, 1, 2)]
-    assert rows_of(pd.DataFrame(columns).convert_dtypes()) == [("7", 1, 1, 1), ("7", 2, 1, 2)]
+    assert rows_of(pd.DataFrame(columns)) == [("7", 1, 1, 1), ("7", 2, None, 2)]
+    assert rows_of(pd.DataFrame(columns).convert_dtypes()) == [("7", 1, 1, 1), ("7", 2, None, 2)]
     with pytest.raises(EsnfedError, match=r"row 1 .*column 'x': 'nan'"):
         read_panel(pl.DataFrame(columns, strict=False), JOB)
 
