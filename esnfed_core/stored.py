@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +13,8 @@ from esnfed_core.arrays import Arrays
 from esnfed_core.errors import EsnfedError
 
 _HEADER_LENGTH_BYTES = 8
+
+T = TypeVar("T")
 
 
 def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Arrays) -> bytes:
@@ -43,7 +45,7 @@ def unpack(content: bytes, kind: str, version: int, origin: str) -> tuple[dict[s
     return about["header"], arrays
 
 
-def nested(prefix: str, arrays: Arrays) -> Arrays:
+def nested(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 

@@ -15,7 +15,8 @@ from esnfed_core.models.adjusting import adjusted, adjustment_for, can_be_tuned
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.readouts import Member
 from esnfed_core.models.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, TUNED_FOLDER
-from esnfed_core.models.stability import profile, stability
+from esnfed_core.models.stability import profile
+from esnfed_core.models.validation import Validation
 from esnfed_core.report import ALONE, SHARED, render_report
 from esnfed_core.scores.metric import Scores, Tallies
 from esnfed_core.solvers.tuning import Adjustment
@@ -52,9 +53,8 @@ def write_own_report(
             logger.warning("%s", record["notes"][0])
         if tuned is not None:
             comparison = replace(tuned, baselines={**comparison.baselines, SHARED: validated.members[0]})
-            record["metrics"]["tuned"] = tuned_record["metrics"] = _scores(comparison, dataset, own_profile)[
-                0
-            ]
+            tuned_record["metrics"], _ = _scores(comparison, dataset, own_profile)
+            record["metrics"]["tuned"] = tuned_record["metrics"]
     written = {
         folder / REPORT_FILE: render_report(shared, record, "site").encode(),
         folder / OWN_SCORES_FILE: json.dumps(record["metrics"], indent=1).encode(),
@@ -84,12 +84,9 @@ def _alone(federated: Model, dataset: Dataset, notes: list[str]) -> Member:
 
 def _scores(model: Model, dataset: Dataset, training: Tallies) -> tuple[Scores, str | None]:
     """On the held-out part, and how the model fails there if it does so badly."""
-    answers = model.answers(dataset, dataset.held_out)
-    tallies = model.tally(dataset, dataset.held_out, answers)
-    scores = model.summarise(tallies) | stability(
-        model, training, profile(model, dataset, dataset.held_out, answers)
-    )
-    return scores, model.failure(dataset, tallies)
+    validation = Validation.on_own_rows(model, dataset, dataset.held_out)
+    tallies = validation.tally(dataset, dataset.held_out)
+    return validation.summarise(tallies, training), model.failure(dataset, tallies)
 
 
 def _about_tuned(shared: Model, adjustment: Adjustment) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Split(NamedTuple):
 @dataclass(frozen=True)
 class Timeline:
     covered: Integers  # the periods in which enough sites have examples
+    occupied: Integers  # those in which any site has
     observed_until: int  # the last period whose outcomes any site knows
     n_names: int
     n_examples: int
@@ -99,7 +100,8 @@ def survey_timeline(sums: Sums, total: Answer) -> Timeline:
     counts, observed = covering["covered"].round(), covering["observed"].round()
     covered = start + cell * np.flatnonzero(counts >= min(ENOUGH_SITES, n_sites))
     observed_until = start + cell * int(np.flatnonzero(observed > 0).max(initial=0)) + cell - 1
-    return Timeline(covered, observed_until, *total["counts"].round().astype(np.int64).tolist())
+    occupied = start + np.flatnonzero(counts.repeat(cell))
+    return Timeline(covered, occupied, observed_until, *total["counts"].round().astype(np.int64).tolist())
 
 
 def _boundary(periods: Integers, share: float, horizons: tuple[int, ...]) -> int | None:

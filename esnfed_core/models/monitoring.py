@@ -10,7 +10,7 @@ from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.models.scoring import complete_rows
-from esnfed_core.models.stability import profile, stability
+from esnfed_core.models.validation import Validation
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
@@ -35,12 +35,11 @@ def evaluate(
             f"Nothing can be scored: no row after the first {model.warm_up} of a history has a known "
             f"{data.target!r}. Give longer histories, with their outcomes."
         )
-    answers = model.answers(dataset, usable, link)
-    metrics = model.summarise(model.tally(dataset, usable, answers))
+    validation = Validation.on_own_rows(model, dataset, usable)
     return {
         **model.about,
         "source": Path(source).name if isinstance(source, str | Path) else "a data frame",
-        "metrics": metrics | stability(model, model.profile, profile(model, dataset, usable, answers)),
+        "metrics": validation.summarise(validation.tally(dataset, usable, link), model.profile),
         "notes": own_gap_note(panel) if model.task.reads_target else notes,
         "drift": _drift(model, dataset.examples.inputs[usable] if notes else dataset.examples.inputs),
     }

@@ -24,7 +24,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.features.scorecard_echo_state import RESERVOIR_DEFAULTS
 from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
-from esnfed_core.scores.hazard import HazardMetric
+from esnfed_core.scores.classes import ClassMetric
 from esnfed_core.scores.metric import Tallies
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
@@ -248,14 +248,16 @@ class Hazard(ProbabilityTask):
     def pds(self, answers: Floats) -> Floats:
         return answers[:, 0]
 
-    def metric(self, model: Trained) -> HazardMetric:
-        return HazardMetric(self.horizons_on(model.data), self.master_scale)
+    def metric(self, model: Trained) -> ClassMetric:
+        """Of the first horizon. The others are in models/back_tests.py."""
+        return ClassMetric(2, self.master_scale)
 
     def tally(self, model: Trained, examples: Examples, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
+        """An entity's examples are one draw."""
         assert isinstance(examples, Exposures)
-        outcomes = np.column_stack([examples.defaults_within(each)[chosen] for each in examples.horizons])
+        both = [np.column_stack([1 - pds[chosen, 0], pds[chosen, 0]]) for pds in answers]
         starts = np.unique(np.searchsorted(np.flatnonzero(chosen), examples.offsets))[:-1]
-        return self.metric(model).tally([each[chosen] for each in answers], outcomes, starts)
+        return self.metric(model).tally(both, examples.defaults_within(examples.horizons[0])[chosen], starts)
 
     def is_scored(self, examples: Examples) -> Flags:
         assert isinstance(examples, Exposures)

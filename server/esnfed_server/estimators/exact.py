@@ -8,9 +8,10 @@ from esnfed_core import stored
 from esnfed_core.arrays import Arrays
 from esnfed_core.errors import EsnfedError
 from esnfed_core.features.length import Length
+from esnfed_core.models.back_tests import BackTests
 from esnfed_core.models.model import Model
 from esnfed_core.models.readouts import Member
-from esnfed_core.models.stability import stability
+from esnfed_core.models.validation import Validation
 from esnfed_core.models.warm_up import rows_to_settle
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.preparing import take_census
@@ -34,6 +35,7 @@ def exact_candidates(job: Job) -> list[ReservoirSettings]:
 
 class ExactEstimator(Estimator):
     _usual_length: float | None = None  # of histories to classify, if they differ in length
+    back_tests: BackTests | None = None
 
     def prepare(self) -> Scaling:
         job, task = self.job, self.job.task
@@ -93,10 +95,10 @@ class ExactEstimator(Estimator):
         return baselines
 
     def score(self, model: Model) -> Scores | None:
-        tallies = self.federation.sum(Evaluation(model_file=model.to_bytes()))
-        metrics = model.summarise(tallies) | {"failing_sites": round(tallies["failing"][0])}
+        tallies = self.federation.sum(Evaluation(model_file=model.to_bytes(), back_tests=self.back_tests))
         self.profile = stored.within("training", tallies)
-        metrics |= stability(model, self.profile, stored.within("held_out", tallies))
+        metrics = Validation(model, self.back_tests).summarise(tallies, self.profile)
+        metrics["failing_sites"] = round(tallies["failing"][0])
         if failing := metrics["failing_sites"]:
             self.notes.insert(
                 0,

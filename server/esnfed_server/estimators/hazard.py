@@ -7,6 +7,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.hazard.fitting import FEWEST_DEFAULTS
 from esnfed_core.hazard.model import HazardTraining, reservoir_finding
 from esnfed_core.hazard.timeline import shared_period, survey_timeline, timeline_record
+from esnfed_core.models.back_tests import BackTests
 from esnfed_core.models.model import Model
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.metric import Scores
@@ -56,6 +57,9 @@ class HazardEstimator(ExactEstimator):
         return Model(job.data, job.task, (member,), baselines, about=self._about | about)
 
     def score(self, model: Model) -> Scores | None:
+        periods = self._timeline.occupied
+        judged = periods if self._held_out_from is None else periods[periods >= self._held_out_from]
+        self.back_tests = BackTests.over(judged, self._timeline.covered)
         metrics = super().score(model)
         if self._held_out_from is not None:
             first = name_of(self._held_out_from, self.job.data.period)
