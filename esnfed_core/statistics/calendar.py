@@ -1,6 +1,6 @@
 """Which periods a site's examples lie in, from which the hub lays one calendar over all sites."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,7 @@ class Calendar(Statistic):
     """A site's spacing, span and counts. On a grid, a 1 where it has an example, and where an outcome."""
 
     kind: Literal["calendar"] = "calendar"
+    permitted_as: ClassVar[str] = "moments"
     start: Index = 0
     cell: Annotated[Index, Field(ge=1)] = 1  # in periods
     n_cells: Annotated[int, Field(ge=0, le=MAX_CELLS)] = 0

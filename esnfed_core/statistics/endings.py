@@ -1,6 +1,6 @@
 """When each class's histories end. If that differs by class, an entity's last date tells its label."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -23,6 +23,7 @@ class Endings(Statistic):
     """Moments of the ends about `center`, and of the lengths. Given a `spread`, each class's histogram."""
 
     kind: Literal["endings"] = "endings"
+    permitted_as: ClassVar[str] = "moments"
     center: float = 0.0
     spread: Annotated[float, Field(gt=0)] | None = None
 

@@ -6,7 +6,7 @@ entities are shared among sites.
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -124,6 +124,7 @@ class _OfWindows(FeatureStatistic):
 
 class HazardGradients(_OfWindows):
     kind: Literal["hazard gradients"] = "hazard gradients"
+    permitted_as: ClassVar[str] = "gradients"
 
     def precision(self, name: str) -> Precision:
         return Precision(2.0**30, 2.0**-30) if name == "gradients" else STANDARDISED
@@ -148,6 +149,7 @@ class HazardHessian(_OfWindows):
     """The upper triangle of the one probe's Hessian. It only preconditions."""
 
     kind: Literal["hazard hessian"] = "hazard hessian"
+    permitted_as: ClassVar[str] = "grams"
     bound: Annotated[float, Field(ge=1, le=2.0**64)]
 
     def precision(self, name: str) -> Precision:
@@ -170,6 +172,7 @@ class HazardScores(_OfWindows):
     """Each probe's scores on `SCORE_KNOTS`: those of survivors, and those of defaulters."""
 
     kind: Literal["hazard scores"] = "hazard scores"
+    permitted_as: ClassVar[str] = "calibration"
 
     def precision(self, name: str) -> Precision:
         return Precision(2.0**32, 2.0**-24)

@@ -1,5 +1,6 @@
 """What a job would have a site send, in words."""
 
+from esnfed_core.tasks.hazard import Hazard
 from esnfed_protocols.job import Job
 from esnfed_server.estimators.exact import exact_candidates
 
@@ -13,8 +14,10 @@ def what_leaves(job: Job) -> list[str]:
 
 def _exact_sums(job: Job) -> list[str]:
     return [
-        f"The count, sum and sum of squares of {len(job.input_names)} inputs and the target.",
-        f"Gram matrices of inputs, reservoir states and targets: one for each of {job.n_parts} validation "
+        f"Histograms, sums and sums of squares of {len(job.input_names)} inputs and the target.",
+        "The periods in which it has names, counts of names and defaults, and two weighted Gram matrices."
+        if isinstance(job.task, Hazard)
+        else f"Gram matrices of inputs, reservoir states and targets: one for each of {job.n_parts} validation "
         f"parts, under each of {len(exact_candidates(job))} reservoirs and for the inputs alone.",
         "Histograms of scores or errors, and error totals.",
         *job.strategy.discloses(),

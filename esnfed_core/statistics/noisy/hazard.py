@@ -37,6 +37,7 @@ class NoisyDefaults(_OfHazard):
     """
 
     kind: Literal["private defaults"] = "private defaults"
+    permitted_as: ClassVar[str] = "private scores"
     firsts: Annotated[tuple[int, ...], Field(min_length=1, max_length=8)]  # each group's first window
     repeats: tuple[Size, ...]
     most_rows: Size
@@ -66,6 +67,7 @@ class NoisyDefaulters(_OfHazard):
     """The mean row of F before a unit's defaults, less `rate` times the sum of its rows, over `clip`."""
 
     kind: Literal["private defaulters"] = "private defaulters"
+    permitted_as: ClassVar[str] = "private gradient"
     rate: Annotated[float, Field(ge=0, le=1)]
     clip: Size
 
@@ -88,6 +90,7 @@ class NoisyRanking(_OfHazard):
     """Histograms of the first window's probabilities, from F's log-odds: survivors' and defaulters'."""
 
     kind: Literal["private ranking"] = "private ranking"
+    permitted_as: ClassVar[str] = "private scores"
     knots: Knots
     repeats: Size
     most_rows: Size
