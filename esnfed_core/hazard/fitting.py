@@ -19,7 +19,7 @@ from esnfed_core.hazard.stretching import intercept_for, log_odds, standardised,
 from esnfed_core.hazard.timeline import Split, Timeline
 from esnfed_core.solvers.descent import ROUGH, Descent, Preconditioner
 from esnfed_core.solvers.losses import Probe
-from esnfed_core.statistics.base import Features, Sums
+from esnfed_core.statistics.base import Features, LocalSums, Sums
 from esnfed_core.statistics.hazard import HazardGradients, HazardHessian, HazardScores, Sampling, Span, Window
 from esnfed_core.statistics.triangles import from_triangles
 
@@ -30,7 +30,8 @@ _MOST_WINDOWS = 4
 _PILOT_ROUNDS, _SEARCH_ROUNDS, _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 6, 15, 1e-4, 1e-9
 # Forty survivors for each defaulter add 2.5% to the variance of the fit.
 _SURVIVORS_PER_DEFAULTER, _FEWEST_SURVIVORS = 40, 30_000
-_MOST_SAMPLED_VALUES = 1e8
+# Of Z. One site by itself, which trains only to compare, takes a fifth.
+_MOST_SAMPLED_VALUES, _SHARE_ALONE = 1e8, 0.2
 # A step is shortened by this, because the Hessian of a rare event grows fast in some directions.
 _CAUTION = 1.3
 
@@ -78,7 +79,7 @@ class HazardFitter:
         self._sums, self._timeline, self._l2, self._edges = sums, timeline, l2, fitted_edges(horizons)
         self._terms: dict[str, Any] = {
             "features": Features.of(features),
-            "sampling": _sampling(timeline, features),
+            "sampling": _sampling(timeline, features, isinstance(sums, LocalSums)),
         }
         self._bases = {
             nodes: basis_of(features, signs, with_nodes=nodes, with_lines=l2 is None)
@@ -277,8 +278,11 @@ def fitted_edges(horizons: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted({min(horizons, key=lambda horizon: abs(horizon - each)) for each in wanted}))
 
 
-def _sampling(timeline: Timeline, features: FeatureMap) -> Sampling:
-    n_defaulters, room = max(timeline.n_defaulters, 1), _MOST_SAMPLED_VALUES / features.n_features
+def _sampling(timeline: Timeline, features: FeatureMap, alone: bool) -> Sampling:
+    n_defaulters, room = (
+        max(timeline.n_defaulters, 1),
+        _MOST_SAMPLED_VALUES * (_SHARE_ALONE if alone else 1) / features.n_features,
+    )
     n_survivors, defaulters = max(timeline.n_examples - n_defaulters, 1), min(n_defaulters, room / 3)
     survivors = min(
         max(_SURVIVORS_PER_DEFAULTER * defaulters, _FEWEST_SURVIVORS), room - defaulters, n_survivors

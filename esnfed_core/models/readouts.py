@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -88,8 +89,7 @@ class Readouts:
             raise EsnfedError("This model scores through a language model. Use the command, or pass `link`.")
 
     def answers(self, dataset: Dataset, chosen: Flags | None = None, link: Link | None = None) -> Floats:
-        scores = [dataset.scores(member.features, member.weights, chosen) for member in self.members]
-        return self.blend(self.members, scores, link)
+        return self.blend(self.members, _scores(dataset, self.members, chosen), link)
 
     def blend(self, members: Sequence[Member], scores: Sequence[Floats], link: Link | None = None) -> Floats:
         answers = (
@@ -101,8 +101,9 @@ class Readouts:
     def tally(self, dataset: Dataset, chosen: Flags, own: Floats | None = None) -> Tallies:
         """How it and its baselines do on the chosen examples. `own` are its answers, if already at hand."""
         answers = [self.answers(dataset, chosen) if own is None else own]
-        for each in self.baselines.values():
-            answers.append(self.blend([each], [dataset.scores(each.features, each.weights, chosen)]))
+        baselines = list(self.baselines.values())
+        for each, scores in zip(baselines, _scores(dataset, baselines, chosen), strict=True):
+            answers.append(self.blend([each], [scores]))
         if self.scaling.target_bounds is not None:
             chosen = chosen & ~self.scaling.is_wild(dataset.examples.targets)
         return self.task.tally(self, dataset.examples, chosen, answers)
@@ -121,3 +122,13 @@ class Readouts:
 
     def summarise(self, tallies: Tallies) -> Scores:
         return self.task.metric(self).summarise(tallies, list(self.baselines))
+
+
+def _scores(dataset: Dataset, members: Sequence[Member], chosen: Flags | None) -> list[Floats]:
+    """Neighbours with one feature map share a pass over the rows."""
+    scores: list[Floats] = []
+    for _, group in groupby(members, lambda member: member.features.digest):
+        sharing = list(group)
+        joined = dataset.scores(sharing[0].features, np.hstack([each.weights for each in sharing]), chosen)
+        scores += np.split(joined, np.cumsum([each.weights.shape[1] for each in sharing])[:-1], axis=1)
+    return scores

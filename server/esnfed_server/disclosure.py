@@ -17,8 +17,8 @@ def _exact_sums(job: Job) -> list[str]:
         f"Histograms, sums and sums of squares of {len(job.input_names)} inputs and the target.",
         "The periods in which it has names, counts of names and defaults, and two weighted Gram matrices."
         if isinstance(job.task, Hazard)
-        else f"Gram matrices of inputs, reservoir states and targets: one for each of {job.n_parts} validation "
-        f"parts, under each of {len(exact_candidates(job))} reservoirs and for the inputs alone.",
+        else f"Gram matrices of inputs, reservoir states and targets: one for each of {job.n_parts} "
+        f"validation parts, under each of {len(exact_candidates(job))} reservoirs and for the inputs alone.",
         "Histograms of scores or errors, and error totals.",
         *job.strategy.discloses(),
     ]
