@@ -41,7 +41,7 @@ def start_simulation(folder, job):
         text=True,
     )
     said = ""
-    while "Pooling moments" not in said:
+    while "Pooling" not in said:
         line = process.stderr.readline()
         assert line, f"It ended with status {process.wait()}: {said}"
         said += line
