@@ -20,8 +20,8 @@ from esnfed_core.statistics.grams import Grams
 from esnfed_core.statistics.triangles import from_triangles
 
 TO_COMPARE, TO_PRECONDITION, TO_SOLVE, EXACTLY = 4, 100, 1e7, math.inf
-# Each fills 4 to 9 bytes among four sites. With the last, a float's own rounding is the larger.
-_BITS = (29, 37, 45, 53, 61, 69)
+# Each fills 4 to 10 bytes among four sites. The last loses nothing of a float, even of a faint node's.
+_BITS = (29, 37, 45, 53, 61, 77)
 # Reservoirs are compared on two halves of the folds if each half holds this many examples.
 _ENOUGH_EXAMPLES = 5_000
 # Until validation says more, a classifier's penalty is taken to be this share of its examples.

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from esnfed_core.datasets import narma10
+from esnfed_core.datasets import narma10, rossler
 from esnfed_server.federation.federation import Federation
 from esnfed_simulations import simulate
 from esnfed_simulations.demo import JOB, banks
@@ -37,8 +37,12 @@ def test_the_default_credit_job_takes_under_6_mb_a_site_and_gives_the_same_model
     assert_same_model(run, unrounded(JOB, data), data["bank-1"], "p_1", 1e-8)
 
 
-def test_an_ill_conditioned_fit_equals_the_pooled_one(unrounded):
+@pytest.mark.parametrize("series", ["narma", "rossler"])
+def test_an_ill_conditioned_fit_equals_the_pooled_one(unrounded, series):
     frames = [narma_frame(1500, seed) for seed in range(4)]
+    if series == "rossler":
+        now, later = (values.reshape(4, -1) for values in rossler(6000, dt=0.05))
+        frames = [frame.with_columns(u=now[at], y=later[at]) for at, frame in enumerate(frames)]
     job = NARMA_JOB | {"reservoir": {}}
     assert_same_model(simulate(job, frames), unrounded(job, frames), frames[0], "prediction", 1e-6)
 
