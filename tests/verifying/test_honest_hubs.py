@@ -109,7 +109,7 @@ def test_a_run_that_adds_to_an_earlier_one_holds_only_on_the_totals_that_were_lo
 
 
 def test_the_command_needs_only_public_files_and_allows_for_another_processor(tmp_path):
-    job = job_of(strategy="huber", reservoir={"size": 60, "input_scaling": 0.02})
+    job = job_of(strategy={"l2": 1e-9}, reservoir={"size": 60, "input_scaling": 0.002})
     consortium, copies = consortium_for(tmp_path, job), tmp_path / "auditor"
     consortium.train(job)
     assert stat.S_IMODE((tmp_path / "hub/runs/run/transcript").stat().st_mode) == 0o600

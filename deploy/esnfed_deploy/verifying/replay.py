@@ -68,6 +68,7 @@ class Replay(Federation):
                 self._follow_cohort(event)
                 total = self._added(event, query, shapes)
         self._fixed = True
+        self._comparison.take_total(query, total.values)
         return total.values.copy()
 
     def _answers(
@@ -176,6 +177,6 @@ class Replay(Federation):
         if ours.kind != theirs.kind:
             raise Breach(f"{where}: the hub asked for {theirs.kind}, where the job calls for {ours.kind}.")
         try:
-            self._comparison.check(ours.model_dump(), theirs.model_dump(), ours.kind)
+            self._comparison.check_query(ours, theirs)
         except Differs as difference:
             raise Breach(f"{where}: the query is not the one that the job calls for: {difference}.") from None

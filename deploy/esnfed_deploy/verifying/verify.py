@@ -24,7 +24,14 @@ from esnfed_protocols.job import Job
 from esnfed_protocols.roster import NAME_PATTERN, listed
 from esnfed_protocols.strategy.prompt import FedResPrompt
 from esnfed_server.continual import FORMAT_VERSION, following
-from esnfed_server.federation.transcript import TRANSCRIPT_FILE, Began, Kept, Record, read_transcript
+from esnfed_server.federation.transcript import (
+    TRANSCRIPT_FILE,
+    Began,
+    Kept,
+    Record,
+    blas_in_use,
+    read_transcript,
+)
 from esnfed_server.learn import Learnt
 from esnfed_server.run import learn_with_survivors
 
@@ -60,12 +67,7 @@ def verify(hub: Path, run: str, job: Job, folders: Iterable[Path], tolerance: fl
             verdicts.append(_verify_one(began, records, job, sites, comparison, totals))
         except Breach as breach:
             whose = "" if began.run == run else f", because it resumes run {began.run}, which does not"
-            other = (
-                ""
-                if began.release == m.release()
-                else f" The hub ran esnfed {m.printable(began.release)}: verify with that."
-            )
-            raise Breach(f"Run {run} does not hold{whose}. {breach}{other}") from None
+            raise Breach(f"Run {run} does not hold{whose}. {breach}{_doubt(began, breach)}") from None
     if not verdicts or verdicts[-1].run != run:
         raise Breach(f"Run {run} does not hold. Its transcript is cut, or is another run's.")
     *interrupted, verdict = verdicts
@@ -74,6 +76,15 @@ def verify(hub: Path, run: str, job: Job, folders: Iterable[Path], tolerance: fl
     verdict.notes += _check_earlier_result(job, sites)
     verdict.largest_difference = comparison.largest
     return verdict
+
+
+def _doubt(began: Began, breach: Breach) -> str:
+    """What to rule out before blaming the hub."""
+    if began.release != m.release():
+        return f" The hub ran esnfed {began.release}, so verify with that release."
+    if "is off by" in str(breach) and began.kernels != blas_in_use()[1]:
+        return f" To rule out rounding, verify on a processor like the hub's ({began.kernels})."
+    return ""
 
 
 def _verify_one(
@@ -157,6 +168,7 @@ def _check_delivery(
         raise exchange.breach("the files that the hub kept are not those of which it told the sites.")
     ours = {MODEL_FILE: learnt.model.to_bytes(), VALIDATED_FILE: learnt.validated.to_bytes(), **learnt.files}
     theirs = delivery.files | kept
+    comparison.expect(learnt.model, learnt.validated)
     try:
         comparison.check(
             json.loads(json.dumps(learnt.findings.metrics)),

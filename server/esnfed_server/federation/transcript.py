@@ -32,6 +32,7 @@ class Began(Wire):
     keys: dict[str, bytes]  # the roster, which the sites vouch for by its fingerprint
     allows_absences: bool
     threads: int = Field(ge=1, le=1024)  # of the hub's linear algebra, whose rounding depends on them
+    kernels: str  # and on these
 
 
 class Sent(Wire):
@@ -73,12 +74,17 @@ class Transcript:
             raise EsnfedError(f"There has been a run named {run} already. Give this one another name.")
         write_atomically({self._path: _FORMAT}, private=True)
         self._end = len(_FORMAT)
-        threads = max(
-            (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1
-        )
+        threads, kernels = blas_in_use()
         keys, allows_absences = dict(roster.keys), roster.allows_absences
         self.write(
-            Began(run=run, release=release(), keys=keys, allows_absences=allows_absences, threads=threads)
+            Began(
+                run=run,
+                release=release(),
+                keys=keys,
+                allows_absences=allows_absences,
+                threads=threads,
+                kernels=kernels,
+            )
         )
 
     def write(self, *records: Record, durable: bool = False) -> None:
@@ -100,6 +106,11 @@ class Transcript:
             return False
         joined.replace(self._path)
         return True
+
+
+def blas_in_use() -> tuple[int, str]:
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return (pools[0]["num_threads"], pools[0].get("architecture", "")) if pools else (1, "")
 
 
 def read_transcript(path: Path) -> Iterator[Record]:
