@@ -21,7 +21,7 @@ from esnfed_core.tasks.hazard import Hazard
 
 # Their squares add up to at most 1 in each statistic. Defaults are scarce, so they get most of it.
 DEFAULTS_WEIGHT, EXPECTED_WEIGHT, ROWS_WEIGHT = 0.8, 0.5, 0.33
-SURVIVORS_WEIGHT, DEFAULTERS_WEIGHT = 0.5, 0.866
+SURVIVORS_WEIGHT, DEFAULTERS_WEIGHT, MEAN_WEIGHT = 0.45, 0.8, 0.39
 
 
 class _OfHazard(Projected):
@@ -87,7 +87,7 @@ class NoisyDefaulters(_OfHazard):
 
 
 class NoisyRanking(_OfHazard):
-    """Histograms of the first window's probabilities, from F's log-odds: survivors' and defaulters'."""
+    """Histograms of the first window's probabilities, from F's log-odds, and their sum."""
 
     kind: Literal["private ranking"] = "private ranking"
     permitted_as: ClassVar[str] = "private scores"
@@ -97,7 +97,7 @@ class NoisyRanking(_OfHazard):
 
     def shapes(self, study: Study) -> Shapes:
         require(self.width(study) == 1 and len(self.knots) == 1)
-        return dict.fromkeys(("survivors", "defaulters"), self.knots.shape[1:])
+        return dict.fromkeys(("survivors", "defaulters"), self.knots.shape[1:]) | {"expected": (1,)}
 
     def terms(self, chunk: Chunk, study: Study) -> dict[str, Term]:
         probabilities = _probabilities(chunk.features)[:, 0]
@@ -113,6 +113,7 @@ class NoisyRanking(_OfHazard):
         return {
             "survivors": counted(0, self.most_rows, SURVIVORS_WEIGHT),
             "defaulters": counted(1, self.repeats, DEFAULTERS_WEIGHT),
+            "expected": Term.of_vectors(chunk.sums(probabilities)[:, None] / self.repeats, 1, MEAN_WEIGHT),
         }
 
 

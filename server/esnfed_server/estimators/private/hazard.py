@@ -22,7 +22,7 @@ from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Z_95, Scores, compared, gain
 from esnfed_core.scores.noisy import noisy_auc, noisy_calibration
 from esnfed_core.scores.ranking import auc_scores, roc
-from esnfed_core.statistics.base import Features
+from esnfed_core.statistics.base import Answer, Features
 from esnfed_core.statistics.noisy import hazard as q
 from esnfed_core.statistics.noisy.gram import NoisyGram
 from esnfed_core.statistics.triangles import from_triangles
@@ -39,9 +39,11 @@ _MOST_COLUMNS = 200
 # Directions fade out below this share of the mean variance.
 _FADING = 0.6
 _CLIP, _FLOORS = 0.8, (1.0, 0.3)  # of a row's typical norm; of the noise's largest eigenvalue, in each Gram
-_CONVINCING = 2.5  # deviations of the noise
+# In deviations of the noise. A faint direction gets a gentle slope, so it does less harm than falling back.
+_CONVINCING, _WORTH_A_TRY = 2.5, 1.3
 # Scores have longer tails than normal ones, so the discriminant's slope would overstate the riskiest.
 _TEMPERING, _STEEPEST = 0.85, 2.5
+_KNOTS = np.array([-2.5, -1, 0, 0.7, 1.4, 2.2, 3.2])  # in deviations of the scores
 _ROWS_COUNTED = 4  # times a typical unit's
 _DOUBT_OF_LATER_WINDOWS = 0.35  # in the logarithm of their rate over the first window's
 
@@ -108,12 +110,7 @@ class PrivateHazardEstimator(PrivateEstimator):
                 "Scores are not out of time. Whole entities were held out, which costs no budget."
             )
         # Where survivors and defaulters would lie if scores were normal.
-        steps = np.array([-1.5, 0, 0.8, 1.6, 2.6])
-        knots = np.pad(
-            _probability(_log_odds(self._rate) + max(self._slope, 0.1) * (steps - self._slope / 2)),
-            1,
-            constant_values=(0, 1),
-        )
+        knots = _probability(_log_odds(self._rate) + max(self._slope, 0.1) * (_KNOTS - self._slope / 2))
         terms: dict[str, Any] = {
             "features": self._sent,
             "projection": model.members[0].weights[:, :1].copy(),
@@ -127,9 +124,16 @@ class PrivateHazardEstimator(PrivateEstimator):
             **terms,
         )
         sums, deviation = self._noisy.sum(query)
-        measured = np.array([sums["survivors"], sums["defaulters"]])
-        units = np.array([[self._most_rows / q.SURVIVORS_WEIGHT], [self._repeats / q.DEFAULTERS_WEIGHT]])
-        return _summary(measured, units, knots, deviation, self._rate, self._slope > 0)
+        metrics = _summary(sums, query, deviation, self._rate, ranks=self._slope > 0)
+        if (
+            metrics
+            and metrics["verdict"]["result"] != "worse"
+            and metrics["auc"]
+            and metrics["auc_interval"][0] > 0.5
+        ):
+            metrics["verdict"]["result"] = "better"
+            self.notes.append("The verdict goes by the AUC, because noise hides a gain in the Brier score.")
+        return metrics
 
     def _count(
         self, weights: Floats, firsts: tuple[int, ...], share: float
@@ -168,7 +172,8 @@ class PrivateHazardEstimator(PrivateEstimator):
         # Chance scatters the defaulters' mean too: each one adds a vector of about unit length.
         scatter = deviation**2 + n_defaulters * kept / kept.sum()
         signal = total @ total - scatter.sum()
-        if signal < _CONVINCING * math.sqrt(2 * scatter @ scatter):
+        # Directions that have faded hold little but noise, and so count for less.
+        if signal <= 0 or kept @ (total**2 - scatter) < _WORTH_A_TRY * math.sqrt(2 * kept**2 @ scatter**2):
             return None
         length = np.linalg.norm(total)
         spread = math.sqrt((total / length) ** 2 @ kept)
@@ -220,37 +225,32 @@ def _drawn_together(defaults: Floats, expected: Floats, deviation: float) -> Flo
 
 
 def _summary(
-    measured: Floats, units: Floats, knots: Floats, deviation: float, rate: float, ranks: bool
+    sums: Answer, query: q.NoisyRanking, deviation: float, rate: float, *, ranks: bool
 ) -> Scores | None:
-    """`measured` holds survivors and defaulters on the knots, in `units` of examples, with that noise."""
+    """Against the base rate. A model that ranks nothing is that rate."""
+    measured, (knots,) = np.array([sums["survivors"], sums["defaulters"]]), query.knots
     if measured[0].sum() < _CONVINCING * deviation * math.sqrt(len(knots)):
         return None
-    # Noise on a knot that no score comes near would pass for confident mistakes.
-    filled = (measured > _CONVINCING * deviation).any(axis=0)
-    counts, outcomes = measured.clip(0) * filled * units, np.array([[0], [1]])
-    if not (count := counts.sum()):
-        return None
-    flat = np.full_like(knots, rate)
-    losses = [(each - outcomes) ** 2 for each in (knots if ranks else flat, flat)]
-    own, baseline = (
-        {
-            "brier": float((loss * counts).sum() / count),
-            "accuracy": float(counts[loss < 0.25].sum() / count),
-            "predicted_rate": float(counts.sum(axis=0) @ each / count),
-            "actual_rate": float(counts[1].sum() / count),
-        }
-        | auc_scores(0.5, 0.5, 0.5)
-        for loss, each in zip(losses, (knots if ranks else flat, flat), strict=True)
-    )
+    units = np.array([[query.most_rows / q.SURVIVORS_WEIGHT], [query.repeats / q.DEFAULTERS_WEIGHT]])
+    counts, outcomes = measured * units, np.array([[0], [1]])
+    count = counts[0].sum() + max(counts[1].sum(), 0)
+    actual = float(max(counts[1].sum(), 0) / count)
+    brier = actual * (1 - rate) ** 2 + (1 - actual) * rate**2
+    rates = {"accuracy": 1 - actual if rate < 0.5 else actual, "predicted_rate": rate, "actual_rate": actual}
+    own = baseline = {"brier": brier, **rates, **auc_scores(0.5, 0.5, 0.5)}
+    # Splitting a probability between two knots adds about a sixth of their squared distance to its square.
+    gains = ((rate - outcomes) ** 2 - (knots - outcomes) ** 2 + np.gradient(knots) ** 2 / 6) * ranks
     if ranks:
-        own = {key: own[key] for key in ("brier", "accuracy", "predicted_rate", "actual_rate")}
-        own |= noisy_auc(measured[None], deviation) | noisy_calibration(
-            counts[None], knots[None], deviation * units[1, 0]
-        )
-        own |= {"roc": roc(counts[None])} if own["auc"] and counts.sum(axis=1).all() else {}
-    gains = losses[1] - losses[0]
-    variance = (gains**2 * (counts * units + (deviation * units) ** 2 * filled)).sum()
-    model_gain = gain(count * own["brier"], count * baseline["brier"], Z_95 * math.sqrt(variance))
+        expected, counted = sums["expected"][0] * query.repeats / q.MEAN_WEIGHT, counts.clip(0)
+        own = rates | {
+            "brier": max(brier - (gains * counts).sum() / count, 0),
+            "predicted_rate": max(expected, 0) / count,
+        }
+        own |= noisy_auc(measured[None], deviation)
+        own |= noisy_calibration(counted[None], knots[None], deviation * units[1, 0])
+        own |= {"roc": roc(counted[None])} if own["auc"] and counted.sum(axis=1).all() else {}
+    variance = (gains**2 * (counts.clip(0) * units + (deviation * units) ** 2)).sum()
+    model_gain = gain(count * own["brier"], count * brier, Z_95 * math.sqrt(variance))
     return compared(count, own, {"Base rate": baseline | {"model_gain": model_gain}})
 
 
