@@ -26,6 +26,7 @@ _BITS = (29, 37, 45, 53, 61, 77)
 _ENOUGH_EXAMPLES = 5_000
 # Until validation says more, a classifier's penalty is taken to be this share of its examples.
 _USUAL_PENALTY = 1e-3
+_FEWEST_OF_A_CLASS = 3
 
 
 class CohortSize(NamedTuple):
@@ -36,6 +37,11 @@ class CohortSize(NamedTuple):
     def bound(self) -> float:
         """Of a sum of products of standardised numbers. An answer that breaks it is only sent again."""
         return 1.25 * max(self.examples, 1)
+
+
+def too_few_to_validate(study: Study, n_examples: float) -> bool:
+    """A fold's classes are then often missing from the other folds, and a constant would seem best."""
+    return round(n_examples) < _FEWEST_OF_A_CLASS * study.task.n_targets
 
 
 class Validated(NamedTuple):
@@ -71,6 +77,9 @@ class PooledGrams:
         """Ridge's validation error, as far as it is needed to compare feature maps."""
         if self.size is None or not self._may_be_coarse:
             return self.of_parts(EXACTLY).ridge.error
+        # With more columns than examples, coarse Grams would save little and then be sent again.
+        if self.features.map.least_penalty and self.size.examples < len(self.penalised):
+            return self.of_parts(TO_SOLVE).ridge.error
         folds = tuple(range(self.study.validation.folds))
         groups: list[tuple[int, ...]] = [(fold,) for fold in folds]
         if self.size.examples >= 2 * _ENOUGH_EXAMPLES:
@@ -99,7 +108,12 @@ class PooledGrams:
                 triangles[at % n_folds] += triangle
             grams = from_triangles(triangles)
             forward = self.study.task.forward
-            ridge = validate_ridge(grams[:n_folds], self.penalised, forward, self.l2, least=rounding)
+            least, l2 = max(rounding, self.features.map.least_penalty), self.l2
+            if self.features.map.least_penalty and too_few_to_validate(
+                self.study, grams[:n_folds, 0, 0].sum()
+            ):
+                l2 = l2 or least
+            ridge = validate_ridge(grams[:n_folds], self.penalised, forward, l2, least=least)
             self._penalty = ridge.penalty
             if (found := Validated(triangles, grams, ridge, rounding)).suffices(margin):
                 return found
@@ -113,6 +127,7 @@ class PooledGrams:
             expected = self.l2
             if expected is None:
                 expected = min(self._penalty or np.inf, _USUAL_PENALTY * self.size.examples)
+                expected = max(expected, self.features.map.least_penalty)
             share = max(max(map(len, groups)) / self.study.validation.folds, 0.5)
             for bits in _BITS[:-1]:
                 precision = Precision.of(self.size.bound * share, bits)

@@ -43,6 +43,8 @@ class FeatureMap(ABC):
 
     # What the names of its stored arrays begin with, and so tells it from other maps.
     prefix: ClassVar[str] = ""
+    # For a map that can have more columns than examples: a refit on more of them could not bear less.
+    least_penalty: ClassVar[float] = 0.0
 
     @classmethod
     @abstractmethod
@@ -102,6 +104,10 @@ class FeatureMap(ABC):
     def product(self, rows: Rows, weights: Floats, keep_states: bool = False) -> tuple[Floats, Floats | None]:
         """Z · weights, each row rounded by itself, and the histories' end states if they are wanted."""
         return product_of(self.sweep(rows), weights), rows.states
+
+    def node_sources(self) -> Floats | None:
+        """Each input's share in each node, for centred nodes to which an input held still is not typical."""
+        return None
 
     def node_product(self, rows: Rows, weights: Floats) -> Floats:
         """The nodes' share of Z · weights. Reasons take it once for each input, so it may be rough."""

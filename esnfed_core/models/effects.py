@@ -62,7 +62,9 @@ def effects(features: FeatureMap, weights: Floats, rows: Rows, columns: Integers
     found: Floats = terms @ np.array(
         [[column.source == at for at in range(scaling.n_inputs)] for column in direct.columns], np.float64
     )
-    if is_node.any():
+    if (shares := features.node_sources()) is not None:
+        found += (features.sweep(rows)[:, is_node] * weights[is_node].T[columns]) @ shares
+    elif is_node.any():
         inputs = rows.inputs.copy()
         whole = features.node_product(rows, weights)[examples, columns]
         for at in range(scaling.n_inputs):

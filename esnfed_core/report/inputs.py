@@ -19,7 +19,8 @@ def inputs_of(model: Readouts, record: Mapping[str, Any]) -> dict[str, dict[str,
     """By name, with the strongest first."""
     names, task = model.study.input_names, pd_task(model.task)
     found: dict[str, dict[str, Any]] = {}
-    if task is not None and not model.needs_link:
+    # Curves are drawn from steady histories, of which oscillators say nothing.
+    if task is not None and not model.needs_link and model.members[0].features.node_sources() is None:
         ranked = curves(model)
         heights = np.concatenate([curve.effects for curve in ranked[:_MOST_CHARTS]])
         y = Axis.even("Log-odds", min(heights.min(), -0.1), max(heights.max(), 0.1))

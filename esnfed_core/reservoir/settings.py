@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Final, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -19,6 +19,9 @@ from esnfed_core.settings import Settings
 MAX_JOB_NODES = 20_000
 MAX_CANDIDATES = 256
 LINKS_PER_NODE = 10
+# No shape of links, but a reservoir of its own kind, in features/oscillators.py. It takes only these keys.
+OSCILLATORS: Final = "oscillators"
+_OSCILLATOR_DEFAULTS = {"topology": OSCILLATORS, "size": 600, "seed": 0}
 DEFAULTS: Mapping[str, Any] = {
     "size": 200,
     "layers": 1,
@@ -53,7 +56,7 @@ class ReservoirSettings(Settings):
 
     size: Choices[Count] = None  # nodes in each layer
     layers: Choices[Annotated[int, Field(strict=True, ge=1, le=MAX_LAYERS)]] = None
-    topology: Choices[Literal["random", "small_world", "scale_free", "ring"]] = None
+    topology: Choices[Literal["random", "small_world", "scale_free", "ring", "oscillators"]] = None
     density: Choices[Share] = None  # None: LINKS_PER_NODE links into each node, at any size
     spectral_radius: Choices[Scale] = None
     leaking_rate: Choices[Share] = None
@@ -73,6 +76,10 @@ class ReservoirSettings(Settings):
             raise ValueError(
                 f"file holds the whole reservoir, so {next(iter(given))} cannot apply. Remove one."
             )
+        if self.oscillates and (extra := given.keys() - _OSCILLATOR_DEFAULTS.keys()):
+            raise ValueError(f"oscillators take a size and a seed, so {min(extra)} cannot apply. Remove it.")
+        if self.oscillates and self.topology != (OSCILLATORS,):
+            raise ValueError("oscillators cannot be listed among other topologies. Give them alone.")
         for mix in self.activation or ():
             if not set(mix.split("+")) <= set(ACTIVATIONS):
                 names = ", ".join(ACTIVATIONS)
@@ -89,11 +96,16 @@ class ReservoirSettings(Settings):
         _check_count(given)
         return self
 
+    @property
+    def oscillates(self) -> bool:
+        return OSCILLATORS in (self.topology or ())
+
     def candidates(self, defaults: Mapping[str, Any]) -> list[Self]:
         """Every combination of the listed values. `defaults` fill what is unset, and may list values too."""
         if self.file is not None:
             return [self]
-        filled = self.parse({**DEFAULTS, **defaults, **self.model_dump(exclude_none=True)}, "[reservoir]")
+        defaults = _OSCILLATOR_DEFAULTS if self.oscillates else {**DEFAULTS, **defaults}
+        filled = self.parse({**defaults, **self.model_dump(exclude_none=True)}, "[reservoir]")
         choices = {name: dict.fromkeys(values) for name, values in filled if values is not None}
         return [
             self.model_copy(update={name: (value,) for name, value in zip(choices, values, strict=True)})

@@ -9,6 +9,9 @@ SCORE_EDGES = np.linspace(-0.5, 1.5, 257)
 SCORE_CENTRES = (SCORE_EDGES[1:] + SCORE_EDGES[:-1]) / 2
 # Errors can be of any size, so their bins grow geometrically on both sides of zero.
 ERROR_EDGES = 1e-9 * np.sinh(np.linspace(-32, 32, 4097))
+# Of a prior that draws many classes' offsets together. From a few examples each, they would be mostly noise,
+# and overturn the right order of the scores.
+_OFFSET_PRECISION = 25
 
 
 def histogram(values: Floats, edges: Floats) -> Floats:
@@ -44,16 +47,22 @@ def fit_probabilities(counts: Floats, centres: Floats = SCORE_CENTRES) -> Floats
     hits = counts[:, 0] * softness[:, 0] + counts[:, 1] * (1 - softness[:, 1])
     totals = counts.sum(axis=1)
     slope, offsets = 0.0, np.zeros(n_classes)
+    together = _OFFSET_PRECISION * (n_classes > 2) * (np.eye(n_classes) - 1 / n_classes)
     for _ in range(100):
         probability = _sigmoid(slope * centres + offsets[:, None])
         residual, curvature = hits - totals * probability, totals * probability * (1 - probability)
         hessian = np.diag(np.append(curvature.sum(axis=1), (curvature @ centres**2).sum()) + 1e-6)
         hessian[-1, :-1] = hessian[:-1, -1] = curvature @ centres
-        step = np.linalg.solve(hessian, np.append(residual.sum(axis=1), (residual @ centres).sum()))
+        hessian[:-1, :-1] += together
+        gradient = np.append(residual.sum(axis=1) - together @ offsets, (residual @ centres).sum())
+        step = np.linalg.solve(hessian, gradient)
         step /= max(1, np.abs(step).max() / 2)
         slope, offsets = slope + step[-1], offsets + step[:-1]
         if np.abs(step).max() < 1e-12:
             break
+    if slope < 0 and n_classes > 2:
+        # Leaving a fold out lowers its own classes' scores. That is no reason to turn the scores round.
+        return np.array([np.ones(n_classes), np.log(hits.sum(axis=1) / (totals - hits).sum(axis=1))])
     return np.array([np.full(n_classes, slope), offsets])
 
 

@@ -16,6 +16,8 @@ _SMALLEST_PENALTY = 1e-14
 _TIE = 1e-4
 _STANDARD_ERRORS = 3
 _MATERIAL_GAIN = 0.01
+# Among this many columns, directions with less than this share of the penalty are left out of validation.
+_WIDE, _NEGLIGIBLE = 600, 1e-6
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,24 @@ def ridge_path(gram: Floats, penalised: Floats, penalties: Floats) -> Floats:
         moments[np.diag_indices(n)] += penalties[0]
         solved = np.linalg.solve(moments, cross)[None]
     else:
-        values, vectors = np.linalg.eigh(moments)
+        values, vectors = _spectrum(moments, gram[0, 0], penalties.min())
         shrunk = (vectors.T @ cross) / (values.clip(0) + penalties[:, None])[:, :, None]
         solved = np.tensordot(shrunk, vectors, (1, 1)).swapaxes(1, 2)
     weights = np.empty((len(penalties), len(penalised), cross.shape[1]))
     weights[:, held] = solved
     weights[:, free] = on_free[:, n:] - on_free[:, :n] @ solved
     return weights
+
+
+def _spectrum(moments: Floats, n_examples: float, least_penalty: float) -> tuple[Floats, Floats]:
+    """Eigenvalues and eigenvectors. Few examples span few directions, which a pivoted Cholesky finds fast."""
+    if len(moments) < _WIDE or 2 * n_examples > len(moments):
+        return np.linalg.eigh(moments)
+    from scipy.linalg.lapack import dpstrf
+
+    factor, order, rank, _ = dpstrf(moments, tol=_NEGLIGIBLE * least_penalty, lower=True)
+    vectors, roots, _ = np.linalg.svd(np.tril(factor[:, :rank])[np.argsort(order)], full_matrices=False)
+    return roots**2, vectors
 
 
 def solve_ridge(gram: Floats, penalised: Floats, penalty: float) -> Floats:

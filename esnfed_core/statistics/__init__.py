@@ -4,6 +4,7 @@ from esnfed_core.statistics.calendar import Calendar
 from esnfed_core.statistics.calibration import Calibration
 from esnfed_core.statistics.endings import Endings
 from esnfed_core.statistics.evaluation import Evaluation
+from esnfed_core.statistics.feature_moments import FeatureMoments
 from esnfed_core.statistics.gradients import Gradients
 from esnfed_core.statistics.grams import Grams
 from esnfed_core.statistics.hazard import HazardGradients, HazardHessian, HazardScores
@@ -26,6 +27,7 @@ ExactStatistics = (
     | Histograms
     | ChangeHistograms
     | Moments
+    | FeatureMoments
     | Grams
     | Calibration
     | Evaluation

@@ -76,6 +76,8 @@ class Job(Study):
                 raise ValueError(
                     "task.monotone needs nodes that do not hear its inputs. Remove reservoir.file."
                 )
+        if self.reservoir.oscillates and (obstacle := self.against_oscillators()):
+            raise ValueError(f"oscillators are not for {obstacle}. Remove reservoir.topology.")
         self.strategy.check_fits(self.task)
         self.privacy.check_fits(self.data, self.task, self.reservoir, self.strategy)
         return self
@@ -102,6 +104,15 @@ class Job(Study):
     def resumes(self) -> str | None:
         """The folder of the run that this one goes on from."""
         return self.strategy.resume if isinstance(self.strategy, FromGrams) else None
+
+    def against_oscillators(self) -> str | None:
+        obstacles = {
+            f"{self.task.kind} jobs": not self.task.per_entity,
+            "private runs": self.privacy.epsilon is not None,
+            "an ensemble": self.strategy.name == "ensemble",
+            "task.monotone": bool(self.task.recipe(self.data).steady),
+        }
+        return next((name for name, present in obstacles.items() if present), None)
 
     def quorum(self, n_on_roster: int) -> int:
         """The fewest sites with which to train: by default over two thirds, and three if there are three."""

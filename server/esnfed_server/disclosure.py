@@ -3,6 +3,7 @@
 from esnfed_core.tasks.hazard import Hazard
 from esnfed_protocols.job import Job
 from esnfed_server.estimators.exact import exact_candidates
+from esnfed_server.long_histories import may_try_oscillators
 
 
 def what_leaves(job: Job) -> list[str]:
@@ -19,6 +20,10 @@ def _exact_sums(job: Job) -> list[str]:
         if isinstance(job.task, Hazard)
         else f"Gram matrices of inputs, reservoir states and targets: one for each of {job.n_parts} "
         f"validation parts, under each of {len(exact_candidates(job))} reservoirs and for the inputs alone.",
+        *["For long histories, the same under one more reservoir, of oscillators."]
+        * may_try_oscillators(job),
+        *["Its calendar's season, its longest gap, and totals of its series' sizes and errors."]
+        * job.task.reads_target,
         "Histograms of scores or errors, and error totals.",
         *job.strategy.discloses(),
     ]

@@ -71,15 +71,13 @@ def _estimator_for(job: Job) -> type[Estimator]:
 
 def _choose(estimator: Estimator, scaling: Scaling) -> tuple[FederatedSet, list[dict[str, Any]]]:
     """The best candidate, whose sums alone are kept, and what each scored. A resumed run has no choice."""
-    job, federation = estimator.job, estimator.federation
+    federation = estimator.federation
     if estimator.earlier is not None:
         model = estimator.earlier.model
         return FederatedSet.of(federation, model.members[0].features, model.about["reservoir"]), []
-    options, steady = estimator.candidates(), job.task.recipe(job.data).steady
+    options = estimator.candidates()
     sets = (
-        FederatedSet.of(
-            federation, job.task.features(scaling, each, steady), each.chosen(), estimator.n_examples
-        )
+        FederatedSet.of(federation, estimator.features(scaling, each), each.chosen(), estimator.n_examples)
         for each in options
     )
     if len(options) == 1:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from esnfed_core.arrays import Arrays
+from esnfed_core.features.base import FeatureMap
 from esnfed_core.models.model import Model
 from esnfed_core.models.results import Guarantee
 from esnfed_core.preparation.scaling import Scaling
@@ -18,7 +19,7 @@ from esnfed_server.strategies.base import FederatedSet
 
 @dataclass
 class Estimator(ABC):
-    """Its methods are called once each, in this order, and fill in its fields on the way."""
+    """Its methods are called in this order, and fill in its fields on the way."""
 
     federation: Federation
     earlier: EarlierRun | None
@@ -40,6 +41,9 @@ class Estimator(ABC):
 
     @abstractmethod
     def candidates(self) -> list[ReservoirSettings]: ...
+
+    def features(self, scaling: Scaling, settings: ReservoirSettings) -> FeatureMap:
+        return self.job.task.features(scaling, settings, self.job.task.recipe(self.job.data).steady)
 
     @abstractmethod
     def error(self, data: FederatedSet, n_candidates: int) -> float:

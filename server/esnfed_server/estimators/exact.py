@@ -7,6 +7,7 @@ import numpy as np
 from esnfed_core import stored
 from esnfed_core.arrays import Arrays
 from esnfed_core.errors import EsnfedError
+from esnfed_core.features.base import FeatureMap
 from esnfed_core.features.length import Length
 from esnfed_core.models.back_tests import BackTests
 from esnfed_core.models.model import Model
@@ -22,6 +23,7 @@ from esnfed_core.statistics.evaluation import Evaluation
 from esnfed_core.training import TrainingSet
 from esnfed_protocols.job import Job
 from esnfed_server.estimators.base import Estimator
+from esnfed_server.long_histories import fit_oscillators, with_oscillators
 from esnfed_server.strategies import strategy_for
 from esnfed_server.strategies.base import FederatedSet
 
@@ -64,7 +66,15 @@ class ExactEstimator(Estimator):
         return census.scaling
 
     def candidates(self) -> list[ReservoirSettings]:
-        return exact_candidates(self.job)
+        return with_oscillators(
+            self.job, exact_candidates(self.job), self._about["rows_per_example"], self.n_examples
+        )
+
+    def features(self, scaling: Scaling, settings: ReservoirSettings) -> FeatureMap:
+        if not settings.oscillates:
+            return super().features(scaling, settings)
+        length = self._about["rows_per_example"]
+        return fit_oscillators(self.federation, scaling, self.job.task.pooling, settings, length)
 
     def error(self, data: FederatedSet, n_candidates: int) -> float:
         return data.pooled.error()
