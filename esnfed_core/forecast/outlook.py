@@ -43,6 +43,7 @@ class Series(NamedTuple):
     restarts: Floats
     mean_move: Floats
     offsets: Integers
+    skipped: Integers | None = None  # periods of a season that have no row, before each row
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ class Outlook:
 class OwnOutlook(Outlook):
     """Each series in units of its own recent movement, so that series of any size can share one readout."""
 
+    places: Integers | None  # each row's among all periods, if some have no row
     has_moved: Flags
     lowest: Floats
     smoothed: Floats  # the changes that exponential smoothing expects
@@ -132,7 +134,7 @@ class OwnOutlook(Outlook):
 
     @classmethod
     def of(cls, series: Series, horizons: tuple[int, ...], memory: Floats) -> Self:
-        traced = smoothing.smooth(series.values, series.restarts, series.offsets, np.array(horizons), memory)
+        traced, places = _smoothed(series, horizons, memory)
         level, change, unit, mase_scale, lowest, latest_error = traced[:, : smoothing.FIRST_CONTEXT].T.copy()
         smoothed, seasonal, naive = np.hsplit(traced[:, smoothing.FIRST_PATH :], 3)
         has_season = memory.shape[1] > smoothing.memory_width(1)
@@ -154,10 +156,19 @@ class OwnOutlook(Outlook):
             np.nan_to_num(error_scale, nan=1),
             mase_scale,
             {NO_CHANGE: np.broadcast_to(0.0, smoothed.shape), SEASONAL_NAIVE: naive.copy()},
+            places=places,
             has_moved=unit > 0,
             lowest=lowest,
             smoothed=smoothed.copy(),
         )
+
+    def changes_ahead(self) -> Floats:
+        """A horizon counts periods, so a forecast across a missing one is not judged by the wrong row."""
+        ahead = super().changes_ahead()
+        if self.places is not None:
+            for at, horizon in enumerate(self.horizons):
+                ahead[:-horizon, at][self.places[horizon:] - self.places[:-horizon] != horizon] = np.nan
+        return ahead
 
     def from_smoothing(self) -> Self:
         return replace(self, anchors=np.maximum(self.smoothed, self._floor(_LOWEST_SHARE)))
@@ -214,6 +225,17 @@ class VolatilityOutlook(Outlook):
 
     def forecasts(self, corrections: Floats, *, from_level: bool) -> Floats:
         return self.ewma[:, None] * np.exp(corrections)
+
+
+def _smoothed(series: Series, horizons: tuple[int, ...], memory: Floats) -> tuple[Floats, Integers | None]:
+    """A period with no row is smoothed as a missing value, so that the season keeps its phase."""
+    values, restarts, _, offsets, skipped = series
+    if skipped is None or not skipped.any():
+        return smoothing.smooth(values, restarts, offsets, np.array(horizons), memory), None
+    ends = np.cumsum(skipped + 1)
+    filled = np.tile([[np.nan], [0]], ends[-1])
+    filled[:, ends - 1] = values, restarts
+    return smoothing.smooth(*filled, np.append(0, ends)[offsets], np.array(horizons), memory)[ends - 1], ends
 
 
 def _ewma(traced: Floats) -> Floats:

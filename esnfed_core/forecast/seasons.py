@@ -1,9 +1,12 @@
-"""The season that a calendar implies, where it is plain."""
+"""The season that a calendar implies, where it is plain, and the periods that a series leaves out."""
 
 import numpy as np
 import polars as pl
 
+from esnfed_core.arrays import Floats, Integers
+from esnfed_core.lazy_kernel import lazy_kernel
 from esnfed_core.tables import Panel
+from esnfed_core.tables.settings import Period
 
 _HOUR, _DAY = 3600, 86_400
 # The shortest and the longest step between rows, in seconds, and how many rows make a year, week or day.
@@ -18,7 +21,8 @@ _CALENDARS = (
 )
 _WEEKDAYS = 5
 SEASONS = (1, _WEEKDAYS, *(season for *_, season in _CALENDARS))
-# Rows count as steps, so a few may be missing. Trading days, with their holidays, are not regular enough.
+PERIOD_OF_SEASON: dict[int, Period] = {4: "quarter", 12: "month", 52: "week", 7: "day"}
+# A few rows may be missing. Trading days, with their holidays, are not regular enough.
 _REGULAR, _REGULAR_WEEKDAYS = 0.9, 0.995
 
 
@@ -34,3 +38,17 @@ def season_of(panel: Panel, times: pl.Series) -> int:
             return season
     from_friday = np.delete((times.dt.weekday() == _WEEKDAYS).to_numpy()[:-1], panel.offsets[1:-1] - 1)
     return _WEEKDAYS if np.mean(steps == _DAY * (1 + 2 * from_friday)) >= _REGULAR_WEEKDAYS else 1
+
+
+@lazy_kernel("offsets", "offsets", "memory")
+def skipped_periods(periods: Integers, offsets: Integers, memory: Floats) -> Floats:
+    """Before each row. `memory` holds whether each entity has had a row, and the period that comes next."""
+    skipped = np.zeros(len(periods))
+    for entity in range(len(offsets) - 1):
+        kept = memory[entity]
+        for row in range(offsets[entity], offsets[entity + 1]):
+            # A second row in one period stands for the next.
+            due = kept[1] if kept[0] else periods[row]
+            skipped[row] = max(periods[row] - due, 0)
+            kept[0], kept[1] = 1, due + skipped[row] + 1
+    return skipped

@@ -57,7 +57,7 @@ def longest_gap(panel: Panel) -> dict[str, Any] | None:
 
 def gap_note(steps: int, where: str = "") -> list[str]:
     """For a report, if the longest gap is more than a long weekend."""
-    note = f"The longest gap between two rows is {steps:,} usual steps{where}. It counts as one step."
+    note = f"The longest gap between two rows is {steps:,} usual steps{where}. Check for lost rows."
     return [note] if steps > _LONG_WEEKEND else []
 
 

@@ -9,9 +9,11 @@ import numpy as np
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.forecast import smoothing, wild
 from esnfed_core.forecast.outlook import FARTHEST, Outlook, OwnOutlook, Series
+from esnfed_core.forecast.seasons import PERIOD_OF_SEASON, skipped_periods
 from esnfed_core.tables import Panel
 from esnfed_core.tables.settings import DataSettings
 from esnfed_core.tasks.examples import Examples
+from esnfed_core.tasks.periods import periods_of
 from esnfed_core.tasks.splits import UNUSED, ValidationSettings, split_by_rank
 
 # With several horizons, gaps between the parts may cost this share of the examples.
@@ -65,7 +67,8 @@ class Viewpoint(NamedTuple):
         return [name for name in data.inputs if name != data.target and self.kind is OwnOutlook]
 
     def blank_memory(self, data: DataSettings, n_entities: int) -> list[Floats]:
-        widths = [wild.MEMORY_WIDTH * self.screens] + [smoothing.DEPARTURES_WIDTH] * len(self.departing(data))
+        widths = [wild.MEMORY_WIDTH * self.screens, 2 * self._has_calendar(data)]
+        widths += [smoothing.DEPARTURES_WIDTH] * len(self.departing(data))
         return [self.kind.blank_memory(n_entities, self.season), *(np.zeros((n_entities, n)) for n in widths)]
 
     def read(self, panel: Panel, data: DataSettings, memory: Floats | None) -> tuple[Outlook, Floats]:
@@ -78,16 +81,23 @@ class Viewpoint(NamedTuple):
         screening = kept[1] if self.screens else np.zeros((panel.n_entities, wild.MEMORY_WIDTH))
         screened, restarts, mean_move = wild.screen(values, offsets, screening).T.copy()
         series = Series(screened if self.screens else values, restarts * self.screens, mean_move, offsets)
+        if self._has_calendar(data):
+            periods = np.ascontiguousarray(periods_of(panel.times, data.period))
+            skipped = skipped_periods(periods, offsets, kept[2]).astype(np.int64)
+            # Whole seasons change no phase. A gap of nothing else keeps one, so that it still shows.
+            series = series._replace(skipped=np.where(skipped > 0, (skipped - 1) % self.season + 1, 0))
         outlook, columns = self.kind.of(series, self.horizons, kept[0]), []
-        for name, own in zip(self.departing(data), kept[2:], strict=True):
+        for name, own in zip(self.departing(data), kept[3:], strict=True):
             column = panel.inputs[:, data.columns.index(name)].copy()
             columns.append(smoothing.departures(column, offsets, own).clip(-FARTHEST, FARTHEST))
         if memory is not None:
             memory[:] = np.hstack(kept)
         others = [at for at, name in enumerate(data.columns) if name != data.target]
-        return outlook, np.hstack(
-            [outlook.inputs, *columns, panel.inputs[:, others]]
-        ) if others else outlook.inputs
+        inputs = np.hstack([outlook.inputs, *columns, panel.inputs[:, others]]) if others else outlook.inputs
+        return outlook, inputs
+
+    def _has_calendar(self, data: DataSettings) -> bool:
+        return None not in (data.time, data.period) and PERIOD_OF_SEASON.get(self.season) == data.period
 
 
 def split_forward(

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.forecast.seasons import SEASONS
+from esnfed_core.forecast.seasons import PERIOD_OF_SEASON, SEASONS
 from esnfed_core.scores.metric import Z_95, paired_gain
 from esnfed_core.statistics.base import Answer
 from esnfed_core.statistics.series import GAPS, Seasons, SeriesTraits
@@ -14,7 +14,10 @@ from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.readouts import FromGrams
 from esnfed_server.federation.federation import Federation
 
-_PERIODS_IN_A_SEASON = {"week": 52, "month": 12, "quarter": 4}
+# Daily rows may be trading days, so only their dates can show a season.
+_SEASON_OF_PERIOD: dict[str | None, int] = {
+    period: season for season, period in PERIOD_OF_SEASON.items() if period != "day"
+}
 # A single series keeps one scale, which loses no digit of a smooth signal, unless the logarithm of its
 # movement spreads further than this, or it follows this much of its season.
 _STEADY, _SEASONAL = 0.5, 0.5
@@ -27,8 +30,8 @@ _MOST_STILL = 0.15
 
 def agree_on_forecast(federation: Federation, task: Forecast) -> list[str]:
     """Returns notes for the report. A private run reads nothing from the rows."""
-    job, notes = federation.job, []
-    season = task.season or _PERIODS_IN_A_SEASON.get(job.data.period or "")
+    job, notes, data = federation.job, [], {}
+    season = task.season or _SEASON_OF_PERIOD.get(job.data.period)
     if job.privacy.epsilon is not None:
         federation.agree({"task": _keys(job, task, season or 1, seasonal=(task.season or 1) > 1)})
         return []
@@ -40,10 +43,13 @@ def agree_on_forecast(federation: Federation, task: Forecast) -> list[str]:
                 "The sites' calendars differ, so no season was used. If there is one, set task.season."
             )
         season = season or (seasons[0] if len(seasons) == 1 else 1)
+        if seasons == [season] and season in PERIOD_OF_SEASON and not task.of_volatility:
+            data = {"period": PERIOD_OF_SEASON[season]}
         notes += gap_note(int(GAPS[votes["gaps"] > 0.5].max()))
     if task.scale == "pooled":
         return notes
-    federation.agree({"task": {"scale": "own"} | ({} if task.of_volatility else {"season": season or 1})})
+    keys: dict[str, Any] = {"scale": "own"} | ({} if task.of_volatility else {"season": season or 1})
+    federation.agree({"data": data, "task": keys})
     traits = federation.sum(SeriesTraits())
     count, (total, squares) = traits["count"][0], traits["sizes"]
     if traits["still"][0] > _MOST_STILL * count:
@@ -61,7 +67,7 @@ def agree_on_forecast(federation: Federation, task: Forecast) -> list[str]:
         plain = isinstance(job.strategy, FromGrams) and set(job.data.columns) <= {job.data.target}
         if keys["baseline"] == "smoothing" and job.data.entity is not None and plain:
             keys["clip"] = _TIGHT_CLIP
-    federation.agree({"task": keys})
+    federation.agree({"data": data, "task": keys})
     return notes + [wild_note(round(traits["wild"][0]))] * bool(traits["wild"][0] > 0.5)
 
 

@@ -186,6 +186,16 @@ def test_one_wild_cell_spoils_neither_the_model_nor_later_forecasts(task, row):
         assert (got[name] - expected[name]).abs().mean() < 0.1
 
 
+@pytest.mark.parametrize("lost", [1, 29])
+def test_the_season_keeps_its_phase_across_months_with_no_row(run, lost):
+    gappy = SALES.filter(~pl.col("t").is_between(MONTHS[92 - lost], MONTHS[91]))
+    assert relative_errors(run.model, gappy, "prediction_3", 3)[0] < 0.06
+    scorer = run.model.scorer()
+    before, after = (pl.col("t") <= MONTHS[91 - lost], pl.col("t") >= MONTHS[91 - lost])
+    pieces = pl.concat([scorer.score(gappy.filter(rows)) for rows in (before, after)]).sort("id", "t")
+    np.testing.assert_allclose(pieces["upper_3"], run.model.predict(gappy)["upper_3"], rtol=1e-9)
+
+
 def test_a_series_that_really_leaps_is_followed(run):
     leaping = SALES.filter(id="s000").with_columns(
         v=pl.col("v") * pl.when(pl.col("t") > MONTHS[60]).then(1e4).otherwise(1)
