@@ -11,7 +11,8 @@ from esnfed_server.estimators.private.budget import NoisySums
 # Shares of the budget. The second is spent only on columns that the first did not find.
 _SHARES = (0.02, 0.1)
 # In deviations of the noise. Pure noise passes the first in one histogram of 1,000.
-_TO_FIND, _TO_GO_ON = 4.3, 2.0
+_TO_FIND, _TO_GO_ON, _TO_MIRROR = 4.3, 2.0, 3.0
+_WIDE = 10
 
 
 def find_ranges(noisy: NoisySums, blocks: Blocks | None, n_knots: int) -> dict[str, Floats]:
@@ -25,7 +26,7 @@ def find_ranges(noisy: NoisySums, blocks: Blocks | None, n_knots: int) -> dict[s
             sums, deviation = noisy.sum(query)
             for name, counts in zip(wanted, sums["counts"] / deviation, strict=True):
                 if (clear := np.array([_clear_of_noise(side) for side in counts])).any():
-                    found[name] = _knots(clear, n_knots)
+                    found[name] = _knots(_with_other_sign(clear, counts), n_knots)
             wanted = tuple(name for name in wanted if name not in found)
     if job.data.target in wanted:
         raise EsnfedError(
@@ -33,6 +34,13 @@ def find_ranges(noisy: NoisySums, blocks: Blocks | None, n_knots: int) -> dict[s
             f'public bounds under [privacy], as in ranges = {{ "{job.data.target}" = [low, high] }}.'
         )
     return found
+
+
+def amounts_among(found: dict[str, Floats]) -> dict[str, Floats]:
+    """Typical values of the columns that span orders of magnitude, which this grid shows better than any."""
+    typical = {name: knots[2:-2] for name, knots in found.items()}
+    sizes = {name: np.quantile(np.abs(values), [0.15, 0.85]) for name, values in typical.items()}
+    return {name: typical[name] for name, (small, large) in sizes.items() if large > _WIDE * small > 0}
 
 
 def _clear_of_noise(counts: Floats) -> Floats:
@@ -45,6 +53,14 @@ def _clear_of_noise(counts: Floats) -> Floats:
     kept[peak] = True
     runs = np.cumsum(~kept)
     return np.where(kept & (runs == runs[peak]), counts.clip(_TO_GO_ON), 0)
+
+
+def _with_other_sign(clear: Floats, counts: Floats) -> Floats:
+    """Losses are rarer than profits but of the same sizes, so those cells together may show them."""
+    weak, strong = np.argsort(clear.sum(axis=1))
+    if not clear[weak].any() and counts[weak] @ clear[strong] > _TO_MIRROR * np.linalg.norm(clear[strong]):
+        clear[weak] = clear[strong] * (counts[weak] @ clear[strong]) / (clear[strong] @ clear[strong])
+    return clear
 
 
 def _knots(counts: Floats, n_knots: int) -> Floats:

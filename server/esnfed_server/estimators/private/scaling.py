@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from esnfed_core.arrays import Floats
 from esnfed_core.preparation.changes import SCORES, Changes
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_protocols.job import Job
@@ -19,8 +20,10 @@ def choose_scaling(survey: Survey, job: Job) -> Scaling:
     """Inputs are clipped and standardised. For a scorecard, heavy tails are compressed first."""
     recipe, n = job.task.recipe(job.data), job.n_numbers
     columns = [
-        _column(each, bounds, recipe.scorecard)
-        for each, bounds in zip(survey.inputs[:n], survey.bounds, strict=False)
+        _amount(survey.amounts[name], bounds)
+        if name in survey.amounts
+        else _column(each, bounds, recipe.scorecard)
+        for name, each, bounds in zip(job.input_names[:n], survey.inputs, survey.bounds, strict=False)
     ]
     table = np.reshape(columns, (n, 5)).T.copy()
     # A pooled history shows its trend already, as last against mean, and noise leaves few directions.
@@ -42,6 +45,13 @@ def choose_scaling(survey: Survey, job: Job) -> Scaling:
         flagged=np.flatnonzero(survey.missing),
         changes=changes,
     )
+
+
+def _amount(typical: Floats, bounds: tuple[float, float]) -> tuple[float, ...]:
+    """Like `_column`, for one that spans orders of magnitude. The knee lies below nearly all its sizes."""
+    knee = float(np.quantile(np.abs(typical), 0.1))
+    bent = np.arcsinh(typical / knee)
+    return bent.mean(), max(bent.std(), 1), knee, *bounds
 
 
 def _column(marginal: Marginal, bounds: tuple[float, float], may_compress: bool) -> tuple[float, ...]:

@@ -1,8 +1,8 @@
 """A first private look: how many units there are, and where within its public range each column lies."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from esnfed_core.statistics.noisy.spacing import GAP_BINS, GAP_BINS_PER_OCTAVE, 
 from esnfed_core.tasks import Task
 from esnfed_protocols.job import Job
 from esnfed_server.estimators.private.budget import MARGINALS_SHARE, SPACING_SHARE, NoisySums
-from esnfed_server.estimators.private.ranges import find_ranges
+from esnfed_server.estimators.private.ranges import amounts_among, find_ranges
 
 _KNOTS = 21
 _WASHOUT, _WASHOUT_OF_AVERAGES = 25, 60
@@ -22,6 +22,7 @@ _SHORT_HISTORY = 50
 # Units over the noise on a count, from which a histogram is sharp.
 _AMPLE_SIGNAL = 150
 _LEVELS = (np.arange(400) + 0.5) / 400
+_HIDDEN_TAIL = 8
 _CLEAR_OF_NOISE = 3.5  # deviations
 
 
@@ -72,6 +73,7 @@ class Survey:
     target: Marginal  # to classify, its knots are the classes' numbers
 
     bounds: Sequence[tuple[float, float]] = ()  # of the inputs and the target, given or found
+    amounts: Mapping[str, Floats] = field(default_factory=dict)  # typical values of inputs to compress
     unranged: Sequence[str] = ()  # inputs whose range was neither
 
     @property
@@ -89,6 +91,8 @@ def take_survey(noisy: NoisySums, most_boost: float) -> Survey:
     first, signal = _look(noisy, short, priors, MARGINALS_SHARE)
     # Where data is scarce the baseline is the likely result, so its mean and scaling get more of the budget.
     boost = float(np.clip(_AMPLE_SIGNAL / signal, 1, most_boost))
+    amounts = amounts_among(found) if job.task.recipe(job.data).scorecard else {}
+    boost += (1 - boost) * len(amounts) / len(job.input_names)  # those are known well enough already
     n_knots = int(np.clip(signal * boost / 6, 7, _KNOTS)) | 1
     knots = [
         _zoomed(each, prior, n_knots)
@@ -96,7 +100,7 @@ def take_survey(noisy: NoisySums, most_boost: float) -> Survey:
     ]
     knots[job.n_numbers : -1] = _level_knots(job.n_levels, n_knots)
     survey = _look(noisy, short, np.array(knots), MARGINALS_SHARE * boost**2)[0]
-    survey = replace(survey, bounds=bounds, unranged=unranged)
+    survey = replace(survey, bounds=bounds, amounts=amounts, unranged=unranged)
     if blocks is None or short is None:
         return survey
     n_units = survey.n_units * short.span / blocks.span
@@ -109,7 +113,10 @@ def _priors(job: Job, found: dict[str, Floats]) -> tuple[list[tuple[float, float
     """The bounds of each input and the target, and the knots of their first histograms."""
     # A column that is too sparse to find is taken for a flag.
     ranges = dict.fromkeys(job.data.inputs, (0.0, 1.0)) | job.privacy.ranges
-    ranges |= {name: (knots[0], knots[-1]) for name, knots in found.items()}
+    for name, knots in found.items():
+        # The noise hides an input's tails, and the survey will bound it more closely where they are light.
+        reach = _HIDDEN_TAIL * np.abs(knots).max()
+        ranges[name] = (knots[0], knots[-1]) if name == job.data.target else (-reach, reach)
     ranges |= {name: (0, len(levels)) for name, levels in job.data.categories.items()}
     bounds = job.task.bounds(job.data, ranges)
     priors = np.array([_prior_knots(*each, _KNOTS) for each in bounds])
