@@ -21,7 +21,7 @@ _DRIFT_SHARES = (0.0, 0.5, 1.0, 0.0)
 _N_FILTERS = len(_RATES) * len(_DRIFT_SHARES)
 _TREND_RATE, _DAMPING, _SHARPNESS = 0.15, 0.95, 10
 _LATEST, _RECENT, _SLOW, _SEASON_RATE, _TRUST_RATE = 0.25, 0.03, 0.02, 0.25, 0.01
-_FIRST_TRUST = 0.7
+_FIRST_TRUST, _SHORT_SEASON = 0.7, 12
 _PACES = (0.5, 0.2, 0.06)
 # A series that has stood still keeps this share of its long-run movement as its unit.
 _UNIT_FLOOR, _FLOOR_RATE = 0.1, 0.003
@@ -57,6 +57,8 @@ def smooth(values: Floats, restarts: Floats, offsets: Integers, horizons: Intege
     season, n_horizons = (memory.shape[1] - _INDICES) // 2, len(horizons)
     result = np.empty((len(values), FIRST_PATH + 3 * n_horizons))
     damped = _DAMPING * (1 - _DAMPING ** horizons.astype(np.float64)) / (1 - _DAMPING)
+    # A long season moves little from one row to the next, so it is put to the proof over more of them.
+    span = season // 4 if season > _SHORT_SEASON else 1
     for entity in range(len(offsets) - 1):
         kept = memory[entity]
         levels, trends, errors = kept[_FILTERS:_INDICES].reshape(3, _N_FILTERS)
@@ -107,10 +109,10 @@ def smooth(values: Floats, restarts: Floats, offsets: Integers, horizons: Intege
                     levels[:] = paced_levels[:] = year
                     trends[:] = errors[:] = 0
                 elif given:
-                    kept[_AGREEMENT] += _TRUST_RATE * (
-                        expected * (value - previous) / size - kept[_AGREEMENT]
-                    )
-                    kept[_EXPECTED] += _TRUST_RATE * (expected**2 - kept[_EXPECTED])
+                    swing = indices[phase] - indices[(age - span) % season]
+                    came = (value - past[(age - span) % (season + 1)]) / size
+                    kept[_AGREEMENT] += _TRUST_RATE * (swing * came - kept[_AGREEMENT])
+                    kept[_EXPECTED] += _TRUST_RATE * (swing**2 - kept[_EXPECTED])
                     seen = (value - year - kept[_DRIFT] * season / 2) / size
                     indices[phase] += max(_SEASON_RATE, 1 / (age // season + 1)) * (seen - indices[phase])
                 indices -= indices.mean()

@@ -165,6 +165,9 @@ def _outside(model: Readouts, dataset: Dataset) -> pl.Series:
     """For each example, how many of its inputs were held to the training range."""
     examples = dataset.examples
     outside = model.scaling.outside(examples.inputs)
+    if model.task.reads_target:
+        # A forecast's own signals are no columns of the user's.
+        outside = outside[:, np.isin(model.study.input_names[: outside.shape[1]], model.data.inputs)]
     if examples.per_entity and len(outside):
         outside = np.logical_or.reduceat(outside, examples.offsets[:-1])
     return pl.Series(outside.sum(axis=1))

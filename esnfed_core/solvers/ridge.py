@@ -104,7 +104,8 @@ def choose_by_errors(
     """
     scored = folds[len(folds) - len(paths) :]
     if against_baseline:
-        ratios = (errors + 1e-300) / (errors[:, -1:] + 1e-300)
+        # In a fold where the series stood still, the baseline makes no error at all.
+        ratios = (errors + 1e-100) / (errors[:, -1:] + 1e-100)
         between_folds = ratios.std(axis=0) / np.sqrt(max(len(paths) - 1, 1))
         # A few folds can agree by luck. A true gain g on n rows has a standard error of 2·√(g(1 − g)/n).
         mean = ratios.mean(axis=0)

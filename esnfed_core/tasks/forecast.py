@@ -95,8 +95,8 @@ class Forecast(NumericTask):
 
     @property
     def forward(self) -> bool:
-        """Series on which smoothing beats no change are no random walks, and need no such proof of a gain."""
-        return self.baseline != "smoothing"
+        """Clipped corrections to smoothing are small and steady, and that rule would throw them away."""
+        return self.baseline != "smoothing" or self.clip is None
 
     @property
     def n_targets(self) -> int:

@@ -21,9 +21,11 @@ _SEASON_OF_PERIOD: dict[str | None, int] = {
 # A single series keeps one scale, which loses no digit of a smooth signal, unless the logarithm of its
 # movement spreads further than this, or it follows this much of its season.
 _STEADY, _SEASONAL = 0.5, 0.5
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS, _FEW_SEASONS, _LARGE_GAIN = 3, 4, 0.1
 # Least squares on errors that are cut off here comes close to least absolute errors.
 _TIGHT_CLIP = 1.25
+# From this many examples, a readout can learn what smoothing misses, or all that it does.
+_PLENTY = 1000
 # With this share of its windows at the floor, the typical volatility is two thirds of the mean one.
 _MOST_STILL = 0.15
 
@@ -60,28 +62,35 @@ def agree_on_forecast(federation: Federation, task: Forecast) -> list[str]:
         )
     varies = math.sqrt(max(squares / count - (total / count) ** 2, 0)) > _STEADY
     seasonal = traits["seasonality"][0] > _SEASONAL * count
-    keys = _keys(job, task, season or 1, seasonal=seasonal, varies=varies)
+    keys = _keys(
+        job, task, season or 1, seasonal=seasonal, wanted=varies or (bool(task.horizons) and count < _PLENTY)
+    )
     if "baseline" in keys:
-        keys["baseline"] = task.baseline or ("smoothing" if _smoothing_wins(traits) else "no change")
+        keys["baseline"] = task.baseline or (
+            "smoothing" if _smoothing_wins(traits, task, season or 1) else "no change"
+        )
         # Other inputs, and quantiles, are there to explain the very errors that a tight clip would cut off.
         plain = isinstance(job.strategy, FromGrams) and set(job.data.columns) <= {job.data.target}
-        if keys["baseline"] == "smoothing" and job.data.entity is not None and plain:
+        if keys["baseline"] == "smoothing" and job.data.entity is not None and plain and count >= _PLENTY:
             keys["clip"] = _TIGHT_CLIP
     federation.agree({"data": data, "task": keys})
     return notes + [wild_note(round(traits["wild"][0]))] * bool(traits["wild"][0] > 0.5)
 
 
-def _keys(job: Job, task: Forecast, season: int, *, seasonal: bool, varies: bool = False) -> dict[str, Any]:
+def _keys(job: Job, task: Forecast, season: int, *, seasonal: bool, wanted: bool = False) -> dict[str, Any]:
     if task.of_volatility:
         return {"scale": "own"}
-    asked = task.scale == "own" or any((task.horizons, task.season, task.baseline, task.clip))
+    asked = task.scale == "own" or any((task.season, task.baseline, task.clip))
     if task.scale != "pooled" and (
-        asked or job.data.entity is not None or job.data.wide or seasonal or varies
+        asked or job.data.entity is not None or job.data.wide or seasonal or wanted
     ):
         return {"scale": "own", "season": season, "baseline": "smoothing" if seasonal else "no change"}
     return {"scale": "pooled"}
 
 
-def _smoothing_wins(traits: Answer) -> bool:
+def _smoothing_wins(traits: Answer, task: Forecast, season: int) -> bool:
+    """Clearly, or else a random walk would be smoothed. A few seasons can show nothing clearly."""
     gain = paired_gain(traits, 1)
+    if season > 1 and traits["count"][0] < _FEW_SEASONS * season:
+        return task.season is not None or gain["mean"] > _LARGE_GAIN
     return gain["mean"] > _STANDARD_ERRORS * (gain["mean"] - gain["low"]) / Z_95

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from esnfed_core.data.agreement import agreeing
 from esnfed_core.data.dataset import Dataset
-from esnfed_core.errors import EsnfedError, EsnfedWarning
+from esnfed_core.errors import EsnfedError, EsnfedWarning, Refusal
 from esnfed_core.forecast.seasons import season_of
 from esnfed_core.models.monitoring import evaluate
 from esnfed_core.tables import read_panel
@@ -240,6 +241,29 @@ def test_a_single_seasonal_series_gets_its_season():
     model = simulate(forecast_job(), frame[:96]).model
     own, no_change = relative_errors(model, frame)
     assert own < 0.7 * no_change
+
+
+def test_a_long_smooth_season_is_trusted():
+    """From one week to the next it moves less than the noise does."""
+    weeks = np.arange(260)
+    season = 10 + 3 * np.sin(2 * np.pi * weeks / 52)
+    frame = series_frame(season + np.random.default_rng(0).normal(0, 0.3, 260))
+    predicted = simulate(forecast_job(season=52, horizon=13), frame).model.predict(frame)["prediction"]
+    assert np.abs(predicted.to_numpy()[-65:-13] - season[-52:]).mean() < 0.4
+
+
+def test_the_hub_can_fill_in_only_what_a_job_leaves_open():
+    job = Job.of(panel_job(season=4))
+    agreed = agreeing(job, {"task": {"season": 12, "scale": "own"}}).task
+    assert (agreed.season, agreed.scale) == (4, "own")
+    for tables in (
+        {"task": {"washout": 0}},
+        {"data": {"held_out": "v"}},
+        {"task": {"clip": -1}},
+        {"privacy": {"epsilon": 9}},
+    ):
+        with pytest.raises(Refusal):
+            agreeing(job, tables)
 
 
 def test_the_volatility_of_a_rate_that_seldom_moves_is_refused():
