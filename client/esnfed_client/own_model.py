@@ -11,7 +11,7 @@ from esnfed_core.data.dataset import Dataset
 from esnfed_core.files import write_atomically
 from esnfed_core.hazard.model import HazardTraining
 from esnfed_core.hazard.timeline import survey_timeline
-from esnfed_core.models.adjusting import adjusted, adjustment_for, can_be_tuned
+from esnfed_core.models.adjusting import can_be_tuned, tuned
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.readouts import Member
 from esnfed_core.models.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, TUNED_FOLDER
@@ -19,7 +19,6 @@ from esnfed_core.models.stability import profile
 from esnfed_core.models.validation import Validation
 from esnfed_core.report import ALONE, SHARED, render_report
 from esnfed_core.scores.metric import Scores, Tallies
-from esnfed_core.solvers.tuning import Adjustment
 from esnfed_core.statistics.base import LocalSums
 from esnfed_core.statistics.calendar import Calendar
 from esnfed_core.statistics.endings import DIFFERENT_ENDINGS, survey_endings
@@ -37,33 +36,28 @@ def write_own_report(
     shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
     record |= {"notes": [*notes, *record["notes"]], "metrics": None}
     whole, dataset = dataset, validated.split_of(dataset)
-    adjustment = adjustment_for(validated, dataset) if can_be_tuned(validated) else None
-    tuned = None if adjustment is None else adjusted(validated, adjustment)
-    own_profile = {} if tuned is None else profile(tuned, dataset, dataset.training)
-    tuned_record = record | {"notes": [], "fit": {}, "trials": []}
+    own = tuned(validated, dataset, dataset.training) if can_be_tuned(validated) else None
+    own_record, written = record | {"notes": [], "fit": {}, "trials": []}, {}
+    own_profile = {} if own is None else profile(own, dataset, dataset.training)
     if dataset.study.holds_out and not validated.needs_link:
-        comparison = replace(validated, baselines={ALONE: _alone(validated, whole, record["notes"])})
-        record["metrics"], failure = _scores(
-            comparison, dataset, profile(validated, dataset, dataset.training)
-        )
+        alone = _alone(validated, whole, record["notes"])
+        training = profile(validated, dataset, dataset.training)
+        metrics, failure = _scores(replace(validated, baselines={ALONE: alone}), dataset, training)
         if failure is not None:
-            record["notes"].insert(
-                0, f"The shared model fails badly here: {failure}. Check this site's data."
-            )
-            logger.warning("%s", record["notes"][0])
-        if tuned is not None:
-            comparison = replace(tuned, baselines={**comparison.baselines, SHARED: validated.members[0]})
-            tuned_record["metrics"], _ = _scores(comparison, dataset, own_profile)
-            record["metrics"]["tuned"] = tuned_record["metrics"]
-    written = {
-        folder / REPORT_FILE: render_report(shared, record, "site").encode(),
-        folder / OWN_SCORES_FILE: json.dumps(record["metrics"], indent=1).encode(),
-    }
-    if adjustment is not None:
-        about = _about_tuned(shared, adjustment)
-        kept = replace(adjusted(shared, adjustment), about=about, profile=own_profile)
-        written[folder / TUNED_FOLDER / MODEL_FILE] = kept.to_bytes()
-        written[folder / TUNED_FOLDER / REPORT_FILE] = render_report(kept, tuned_record, "tuned").encode()
+            warning = f"The shared model fails badly here: {failure}. Check this site's data."
+            record["notes"].insert(0, warning)
+            logger.warning("%s", warning)
+        if own is not None:
+            comparison = replace(own, baselines={ALONE: alone, SHARED: validated.members[0]})
+            metrics["tuned"] = own_record["metrics"] = _scores(comparison, dataset, own_profile)[0]
+        record["metrics"] = metrics
+    if own is not None:
+        own = tuned(shared, whole, whole.examples.usable) if record["refitted"] else own
+        own = replace(own, about=_about_tuned(shared, own), profile=own_profile)
+        written[folder / TUNED_FOLDER / MODEL_FILE] = own.to_bytes()
+        written[folder / TUNED_FOLDER / REPORT_FILE] = render_report(own, own_record, "tuned").encode()
+    written[folder / REPORT_FILE] = render_report(shared, record, "site").encode()
+    written[folder / OWN_SCORES_FILE] = json.dumps(record["metrics"], indent=1).encode()
     write_atomically(written, private=True)
 
 
@@ -89,11 +83,11 @@ def _scores(model: Model, dataset: Dataset, training: Tallies) -> tuple[Scores, 
     return validation.summarise(tallies, training), model.failure(dataset, tallies)
 
 
-def _about_tuned(shared: Model, adjustment: Adjustment) -> dict[str, Any]:
+def _about_tuned(shared: Model, own: Model) -> dict[str, Any]:
     """The run's guarantee does not cover what was then learnt from this site's rows, without noise."""
     privacy = {"epsilon": None, "delta": None, "disclosed": ["It was tuned to one site's own records."]}
     return {
         **shared.about,
         "privacy": {"secure_aggregation": shared.about["privacy"]["secure_aggregation"], **privacy},
-        "tuned": {"slope": adjustment.slope, "l2": adjustment.penalty},
+        "tuned": own.about["tuned"],
     }

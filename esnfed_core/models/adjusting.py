@@ -5,18 +5,21 @@ from typing import TypeVar
 
 import numpy as np
 
-from esnfed_core.arrays import Flags, Floats
+from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
 from esnfed_core.models.readouts import Member, Readouts
-from esnfed_core.solvers.tuning import Adjustment, Sample, tune
+from esnfed_core.solvers.tuning import Sample, tune
+from esnfed_core.tasks.examples import Examples
 from esnfed_core.tasks.probability import ProbabilityTask, pd_task
 
 AnyModel = TypeVar("AnyModel", bound=Readouts)
 
 # Tuning reads every event and a sample of the rest: so many for each event, and so many values of Z at most.
 _OTHERS_FOR_AN_EVENT, _FEWEST_OTHERS, _MOST_VALUES = 30, 4000, 1 << 24
-_FOLDS_OF_ITS_OWN = 4  # where the job has one
+_FOLDS = 4
+# As a share of the periods: how a bank differs from the rest drifts. Chosen on US companies up to 2011.
+_HALF_LIFE = 0.2
 _WIDEST_SHIFT = 40.0
 
 
@@ -24,11 +27,11 @@ def can_be_tuned(model: Readouts) -> bool:
     return pd_task(model.task) is not None and len(model.members) == 1 and not model.needs_link
 
 
-def adjustment_for(model: Readouts, dataset: Dataset) -> Adjustment:
-    """From the data set's training folds. The weights of a monotone input only scale."""
+def tuned(model: AnyModel, dataset: Dataset, rows: Flags) -> AnyModel:
+    """To these examples. The weights of a monotone input only scale."""
     task, (member,) = _task(model), model.members
-    features, outcomes = member.features, task.outcomes(dataset.examples)
-    chances = _chances(np.nansum(outcomes, axis=1) > 0, dataset.training, _MOST_VALUES // features.n_features)
+    features, events = member.features, task.events(dataset.examples)
+    chances = _chances(events, rows, _MOST_VALUES // features.n_features)
     chosen = np.random.default_rng(0).random(len(chances)) < chances
     blocks = [
         (piece.examples[places][kept], block[kept])
@@ -37,21 +40,18 @@ def adjustment_for(model: Readouts, dataset: Dataset) -> Adjustment:
         for kept in [chosen[piece.examples[places]]]
     ]
     examples, matrix = map(np.concatenate, zip(*blocks, strict=True))
-    weights = np.isfinite(outcomes[examples]) / chances[examples, None]
-    shared, free = matrix @ _log_odds(task, member), task.signs(model.data, features)[:, 0] == 0
-    folds = dataset.parts[examples]
-    if np.ptp(folds) == 0:
-        folds = np.searchsorted(dataset.examples.example_offsets, examples, "right") % _FOLDS_OF_ITS_OWN
-    sample = Sample(matrix, shared, np.nan_to_num(outcomes[examples]), weights, folds)
-    found = tune(sample, free)
+    shared, free = _log_odds(task, member), task.signs(model.data, features)[:, 0] == 0
+    folds, recency = _folds_and_recency(dataset.examples, examples)
+    weights = recency / chances[examples] / task.repeats(model.data)
+    found = tune(
+        Sample(matrix, matrix @ shared[:, 0], events[examples].astype(np.float64), weights, folds), free
+    )
     found.change[0] /= features.constant
-    return found if free.all() else found._replace(slope=max(found.slope, 0))
-
-
-def adjusted(model: AnyModel, adjustment: Adjustment) -> AnyModel:
-    task, (member,) = _task(model), model.members
+    found = found if free.all() else found._replace(slope=max(found.slope, 0))
     return replace(
-        model, members=(_with_log_odds(task, member, adjustment.applied_to(_log_odds(task, member))),)
+        model,
+        members=(_with_log_odds(task, member, found.applied_to(shared)),),
+        about={**model.about, "tuned": {"slope": found.slope, "l2": found.penalty}},
     )
 
 
@@ -63,27 +63,18 @@ def shifted(model: AnyModel, dataset: Dataset, rate: float) -> AnyModel:
     if not 0 < rate < 1:
         raise EsnfedError(f"The rate must lie between 0 and 1, but is {rate:g}. Write 2% as 0.02.")
     chosen = task.is_scored(dataset.examples)
-    weights = [_log_odds(task, member) for member in model.members]
-    scores = [
-        dataset.scores(member.features, each, chosen)[chosen]
-        for member, each in zip(model.members, weights, strict=True)
-    ]
+    pairs = [(member, _log_odds(task, member)) for member in model.members]
+    scores = [dataset.scores(member.features, each, chosen)[chosen] for member, each in pairs]
 
     def excess(shift: float) -> float:
-        pds = (
-            task.pds(task.answer(task.from_log_odds(each + shift), None, model.scaling)) for each in scores
-        )
-        return (
-            float(sum(member.share * each.mean() for member, each in zip(model.members, pds, strict=True)))
-            - rate
-        )
+        answers = [task.answer(task.from_log_odds(each + shift), None, model.scaling) for each in scores]
+        return float(task.pds(np.tensordot([each.share for each in model.members], answers, 1)).mean()) - rate
 
     shift = brentq(excess, -_WIDEST_SHIFT, _WIDEST_SHIFT, xtol=1e-12)
-    members = []
-    for member, each in zip(model.members, weights, strict=True):
-        members.append(
-            _with_log_odds(task, member, each + np.eye(len(each), 1) * shift / member.features.constant)
-        )
+    members = (
+        _with_log_odds(task, member, each + np.eye(len(each), 1) * shift / member.features.constant)
+        for member, each in pairs
+    )
     about = {**model.about, "long_run": {"rate": rate, "before": excess(0) + rate, "shift": shift}}
     return replace(model, members=tuple(members), about=about)
 
@@ -101,6 +92,16 @@ def _log_odds(task: ProbabilityTask, member: Member) -> Floats:
 
 def _with_log_odds(task: ProbabilityTask, member: Member, weights: Floats) -> Member:
     return replace(member, weights=task.from_log_odds(weights), calibration=None)
+
+
+def _folds_and_recency(examples: Examples, chosen: Integers) -> tuple[Integers, Floats]:
+    """On a calendar, folds are blocks of time: the defaults of one period go together."""
+    if examples.periods is None or not np.ptp(examples.periods[chosen]):
+        return np.searchsorted(examples.example_offsets, chosen, "right") % _FOLDS, np.ones(len(chosen))
+    # In ranks, so that a stray date changes nothing.
+    distinct, places = np.unique(examples.periods[chosen], return_inverse=True)
+    ends = np.quantile(places, np.arange(1, _FOLDS) / _FOLDS)
+    return np.searchsorted(ends, places), 0.5 ** ((places.max() - places) / len(distinct) / _HALF_LIFE)
 
 
 def _chances(events: Flags, training: Flags, most: int) -> Floats:

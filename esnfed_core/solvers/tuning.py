@@ -3,8 +3,8 @@
     tuned = slope · shared + level + Z · change
 
 The level and the slope are fitted first, under fixed priors. The change is one Newton step under a penalty
-λ‖change‖², and is the same for every column of log-odds. Its candidates, with no change among them, are
-averaged by their likelihood out of fold, which is steadier than taking the best.
+λ‖change‖². Its candidates, with no change among them, are averaged by their likelihood out of fold, which is
+steadier than taking the best.
 """
 
 from typing import NamedTuple
@@ -14,16 +14,16 @@ import numpy as np
 from esnfed_core.arrays import Flags, Floats, Integers
 
 # Standard deviations, in log-odds, by which one bank's level and slope are expected to differ.
-_PRIOR_SPREADS = np.array([0.3, 0.15])
-_PENALTIES = 10 ** np.arange(4.5, 0.9, -0.5)
+_PRIOR_SPREADS = np.array([0.15, 0.15])
+_PENALTIES = 10 ** np.arange(4, 0.9, -0.5)
 _NEWTON_STEPS = 25
 
 
 class Sample(NamedTuple):
     features: Floats  # Z, whose first column is 1
-    shared: Floats  # (examples, columns) of log-odds
-    outcomes: Floats  # 1 or 0, likewise
-    weights: Floats  # likewise: how many examples each stands for, or 0 where it does not count
+    shared: Floats  # log-odds
+    events: Floats  # 1 or 0
+    weights: Floats  # how many independent examples each counts as
     folds: Integers
 
 
@@ -33,6 +33,7 @@ class Adjustment(NamedTuple):
     penalty: float | None  # the likeliest, if that is not "no change"
 
     def applied_to(self, weights: Floats) -> Floats:
+        """Every column of log-odds moves alike."""
         return self.slope * weights + self.change[:, None]
 
 
@@ -41,8 +42,8 @@ def tune(sample: Sample, free: Flags) -> Adjustment:
     level, slope = _level_and_slope(sample)
     log_odds = slope * sample.shared + level
     pds, moving = _sigmoid(log_odds), np.flatnonzero(free[1:]) + 1
-    residuals = (sample.weights * (sample.outcomes - pds)).sum(axis=1)
-    curvatures = (sample.weights * pds * (1 - pds)).sum(axis=1) + 1e-12
+    residuals = sample.weights * (sample.events - pds)
+    curvatures = sample.weights * pds * (1 - pds) + 1e-12
     # Centred by curvature, so that no change moves the mean PD.
     features = sample.features[:, moving]
     means = curvatures @ features / curvatures.sum()
@@ -56,8 +57,8 @@ def tune(sample: Sample, free: Flags) -> Adjustment:
     losses = np.zeros(1 + len(_PENALTIES))
     for own, own_hessian, own_gradient in zip(folds, hessians, gradients, strict=True):
         moves = features[own] @ _steps(hessian - own_hessian, gradient - own_gradient)
-        tried = log_odds[own, :, None] + moves[:, None]
-        losses += np.tensordot(sample.weights[own], _loss(tried, sample.outcomes[own, :, None]), 2)
+        tried = log_odds[own, None] + moves
+        losses += sample.weights[own] @ (np.logaddexp(0, tried) - sample.events[own, None] * tried)
     likelihoods = np.exp(losses.min() - losses)
     change = np.zeros(len(free))
     change[moving] = _steps(hessian, gradient) @ likelihoods / likelihoods.sum()
@@ -74,14 +75,14 @@ def _steps(hessian: Floats, gradient: Floats) -> Floats:
 
 def _level_and_slope(sample: Sample) -> tuple[float, float]:
     """The slope turns about the log-odds at which the events lie, so that it leaves the level alone."""
-    shared, outcomes, weights = (each.ravel() for each in (sample.shared, sample.outcomes, sample.weights))
+    _, shared, events, weights, _ = sample
     pds = _sigmoid(shared)
     pivot = np.average(shared, weights=weights * pds * (1 - pds) + 1e-300)
     design, fitted = np.column_stack([np.ones(len(shared)), shared - pivot]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
         pds = _sigmoid(shared + design @ fitted)
         hessian = design.T * (weights * pds * (1 - pds)) @ design + np.diag(_PRIOR_SPREADS**-2)
-        step = np.linalg.solve(hessian, (weights * (outcomes - pds)) @ design - fitted / _PRIOR_SPREADS**2)
+        step = np.linalg.solve(hessian, (weights * (events - pds)) @ design - fitted / _PRIOR_SPREADS**2)
         fitted += step / max(1, 2 * np.abs(step).max())
         if np.abs(step).max() < 1e-6:
             break
@@ -90,7 +91,3 @@ def _level_and_slope(sample: Sample) -> tuple[float, float]:
 
 def _sigmoid(log_odds: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -log_odds))
-
-
-def _loss(log_odds: Floats, outcomes: Floats) -> Floats:
-    return np.logaddexp(0, log_odds) - outcomes * log_odds

@@ -121,8 +121,8 @@ class Classify(ProbabilityTask):
     def from_log_odds(self, weights: Floats) -> Floats:
         return np.pad(weights, ((0, 0), (1, 0)))
 
-    def outcomes(self, examples: Examples) -> Floats:
-        return examples.targets[:, None]
+    def events(self, examples: Examples) -> Flags:
+        return np.asarray(examples.targets == 1)
 
     def pds(self, answers: Floats) -> Floats:
         return answers[:, 1]

@@ -230,7 +230,8 @@ class Hazard(ProbabilityTask):
 
     def encode(self, targets: Floats, scaling: Scaling) -> Floats:
         """For each window: 0 if it was survived, 1 for a default, and −1 if not at risk or not known."""
-        return np.nan_to_num(_by_window(targets, self.n_targets), nan=-1)
+        left = targets[:, None] - np.arange(self.n_targets)
+        return np.where(left > 0, left == 0.5, -1.0)
 
     def answer(self, scores: Floats, calibration: Floats | None, scaling: Scaling) -> Floats:
         pds: Floats = -np.expm1(-np.cumsum(np.logaddexp(0, scores), axis=1))
@@ -242,8 +243,11 @@ class Hazard(ProbabilityTask):
     def from_log_odds(self, weights: Floats) -> Floats:
         return weights
 
-    def outcomes(self, examples: Examples) -> Floats:
-        return _by_window(examples.targets, self.n_targets)
+    def events(self, examples: Examples) -> Flags:
+        return np.asarray(examples.targets == 0.5)
+
+    def repeats(self, data: DataSettings) -> int:
+        return self.horizons_on(data)[0]
 
     def pds(self, answers: Floats) -> Floats:
         return answers[:, 0]
@@ -275,8 +279,3 @@ class _CensoredAtUntil(Hazard):
     """In a private run no entity's rows may decide which of another's windows are known."""
 
     infers_the_end: ClassVar[bool] = False
-
-
-def _by_window(targets: Floats, n_windows: int) -> Floats:
-    left = targets[:, None] - np.arange(n_windows)
-    return np.where(left > 0, left == 0.5, np.nan)

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from esnfed_core.arrays import Floats
+from esnfed_core.arrays import Flags, Floats
 from esnfed_core.features.base import Column, FeatureMap
 from esnfed_core.scores.grades import GradeBounds, MasterScale
 from esnfed_core.settings import nearest_advice
@@ -48,6 +48,10 @@ class ProbabilityTask(Task):
         signs = {Column("input", at): 1 if way == "increasing" else -1 for at, way in ways.items()}
         return np.array([[signs.get(column, 0)] for column in features.columns], np.float64)
 
+    def repeats(self, data: DataSettings) -> int:
+        """How many examples see one event coming."""
+        return 1
+
     @abstractmethod
     def log_odds(self, weights: Floats, calibration: Floats | None, constant: float) -> Floats:
         """A readout as weights that give log-odds. With a PD, the first column is that of its event."""
@@ -57,8 +61,8 @@ class ProbabilityTask(Task):
         """The readout of a PD that has these log-odds with no calibration."""
 
     @abstractmethod
-    def outcomes(self, examples: Examples) -> Floats:
-        """For each example and column of log-odds: 1, 0, or NaN where it does not count."""
+    def events(self, examples: Examples) -> Flags:
+        """Which usable examples have the event whose PD is graded."""
 
     @abstractmethod
     def pds(self, answers: Floats) -> Floats:
