@@ -11,7 +11,7 @@ from esnfed_core.data.dataset import Dataset
 from esnfed_core.files import write_atomically
 from esnfed_core.hazard.model import HazardTraining
 from esnfed_core.hazard.timeline import survey_timeline
-from esnfed_core.models.adjusting import can_be_tuned, tuned
+from esnfed_core.models.adjusting import before_held_out, can_be_tuned, tuned
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.readouts import Member
 from esnfed_core.models.results import OWN_SCORES_FILE, RECORD_FILE, REPORT_FILE, TUNED_FOLDER
@@ -36,10 +36,11 @@ def write_own_report(
     shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
     record |= {"notes": [*notes, *record["notes"]], "metrics": None}
     whole, dataset = dataset, validated.split_of(dataset)
-    own = tuned(validated, dataset, dataset.training) if can_be_tuned(validated) else None
+    is_tunable = can_be_tuned(validated) and dataset.training.any()
+    own = tuned(validated, dataset, before_held_out(validated, dataset)) if is_tunable else None
     own_record, written = record | {"notes": [], "fit": {}, "trials": []}, {}
     own_profile = {} if own is None else profile(own, dataset, dataset.training)
-    if dataset.study.holds_out and not validated.needs_link:
+    if dataset.held_out.any() and not validated.needs_link:
         alone = _alone(validated, whole, record["notes"])
         training = profile(validated, dataset, dataset.training)
         metrics, failure = _scores(replace(validated, baselines={ALONE: alone}), dataset, training)

@@ -110,7 +110,7 @@ class FeatureMap(ABC):
         return None
 
     def node_product(self, rows: Rows, weights: Floats) -> Floats:
-        """The nodes' share of Z · weights. Reasons take it once for each input, so it may be rough."""
+        """The nodes' share of Z · weights. Reasons take it several times, so it may be rough."""
         is_node = np.array([column.role == "node" for column in self.columns])
         return self.product(rows, weights * is_node[:, None])[0]
 

@@ -27,6 +27,14 @@ def can_be_tuned(model: Readouts) -> bool:
     return pd_task(model.task) is not None and len(model.members) == 1 and not model.needs_link
 
 
+def before_held_out(model: Readouts, dataset: Dataset) -> Flags:
+    """What tuning may read. It needs only the first horizon's outcomes, which are known soonest."""
+    examples, first = dataset.examples, model.about.get("held_out_from")
+    if first is None or examples.periods is None:
+        return dataset.training
+    return np.asarray(examples.usable & (examples.periods + _task(model).repeats(model.data) <= first))
+
+
 def tuned(model: AnyModel, dataset: Dataset, rows: Flags) -> AnyModel:
     """To these examples. The weights of a monotone input only scale."""
     task, (member,) = _task(model), model.members

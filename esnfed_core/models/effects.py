@@ -21,6 +21,8 @@ from esnfed_core.tasks.probability import ProbabilityTask
 # An input's curve is weighed as if its standardised level were normal, at these equally likely values.
 _EVEN_SCORES = np.array([NormalDist().inv_cdf((at + 0.5) / 21) for at in range(21)])
 _CURVE_POINTS, _CURVE_REACH = 25, 4
+# Of the reservoir, which keeps reasons within ten times the cost of scoring.
+_MOST_RUNS, _LONGEST_PATH = 6, 4
 _LONGEST_STEADY_HISTORY = 6
 
 
@@ -53,8 +55,7 @@ def reasons_for(model: Readouts, dataset: Dataset, answers: Floats, count: int) 
 
 def effects(features: FeatureMap, weights: Floats, rows: Rows, columns: Integers) -> Floats:
     """(examples, inputs), each example on its own column of the weights."""
-    scaling, examples = features.scaling, np.arange(len(columns))
-    typical, sources = _typical(scaling), _sources(scaling)
+    scaling, typical = features.scaling, _typical(features.scaling)
     direct = features.without_nodes()
     is_node = np.array([column.role == "node" for column in features.columns])
     terms = direct.sweep(rows._replace(states=None)) - direct.sweep(Rows(typical[None], np.array([0, 1])))
@@ -65,16 +66,48 @@ def effects(features: FeatureMap, weights: Floats, rows: Rows, columns: Integers
     if (shares := features.node_sources()) is not None:
         found += (features.sweep(rows)[:, is_node] * weights[is_node].T[columns]) @ shares
     elif is_node.any():
-        inputs = rows.inputs.copy()
-        whole = features.node_product(rows, weights)[examples, columns]
-        for at in range(scaling.n_inputs):
-            own = np.flatnonzero(sources == at)
-            inputs[:, own] = typical[own]
-            found[:, at] += (
-                whole - features.node_product(rows._replace(inputs=inputs), weights)[examples, columns]
-            )
-            inputs[:, own] = rows.inputs[:, own]
+        found += _through_nodes(features, weights, rows, columns)
     return found
+
+
+def _through_nodes(features: FeatureMap, weights: Floats, rows: Rows, columns: Integers) -> Floats:
+    """Many inputs share a run. What a node then loses is divided by how strongly each of them reaches it."""
+    scaling, examples = features.scaling, np.arange(len(columns))
+    typical, sources, runs = _typical(scaling), _sources(scaling), np.arange(scaling.n_inputs) % _MOST_RUNS
+    reach = _reach(features) + 1e-30
+    shares = reach / (reach @ (runs[:, None] == runs))
+    is_node = np.array([column.role == "node" for column in features.columns])
+    by_input = np.zeros((features.n_features, scaling.n_inputs, weights.shape[1]))
+    by_input[is_node] = (
+        np.tile(shares, (is_node.sum() // len(shares), 1))[:, :, None] * weights[is_node, None]
+    )
+
+    def scores(inputs: Floats, chosen: Flags | slice) -> Floats:
+        product = features.node_product(
+            rows._replace(inputs=inputs), by_input[:, chosen].reshape(len(weights), -1)
+        )
+        return product.reshape(len(columns), -1, weights.shape[1])[examples, :, columns]
+
+    found = scores(rows.inputs, slice(None))
+    for run in np.unique(runs):
+        silenced = (runs[sources] == run) & (sources >= 0)
+        found[:, runs == run] -= scores(np.where(silenced, typical, rows.inputs), runs == run)
+    return found
+
+
+def _reach(features: FeatureMap) -> Floats:
+    """(nodes, inputs): the sum of squared weights over the short paths from an input to a node."""
+    from scipy import sparse
+
+    (reservoir,), sources = features.reservoirs, _sources(features.scaling)
+    arrays, first = reservoir.to_arrays(), 1 + reservoir.n_inputs
+    entries = arrays["values"] ** 2, arrays["columns"], arrays["row_starts"]
+    squares = sparse.csr_array(entries, shape=(reservoir.size, reservoir.n_features))
+    reach = np.zeros((reservoir.n_features, features.scaling.n_inputs))
+    reach[1:first] = sources[: reservoir.n_inputs, None] == np.arange(reach.shape[1])
+    for _ in range(_LONGEST_PATH):
+        reach[first:] = squares @ reach
+    return reach[first:]
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,13 @@ def test_the_hub_applies_that_rule(panel):
     assert sum(each["names"] for each in metrics["by_period"]) == metrics["examples"]
 
 
+def test_a_site_that_is_all_history_or_all_new_still_gets_its_report(panel, tmp_path):
+    banks = [panel.filter(pl.col("name").rank("dense") % 5 == at) for at in range(5)]
+    banks[3:] = banks[3].filter(pl.col("t") < FIRST), banks[4].filter(pl.col("t") >= FIRST)
+    simulate(JOB, banks, tmp_path)
+    assert len(list(tmp_path.glob("sites/*/report.html"))) == 5
+
+
 def test_reasons_shift_and_monotone_effects(trained, panel):
     model, sample = trained[0].model, panel[:3000]
     plain, richer = (

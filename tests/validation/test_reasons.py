@@ -6,8 +6,10 @@ import pytest
 from scipy.special import expit, logit
 
 from esnfed_core.errors import EsnfedError
+from esnfed_core.models import effects
 from esnfed_core.models.effects import curves
 from esnfed_simulations import simulate
+from support.private import private_job, table_for
 from support.samples import NARMA_JOB, narma_frame
 
 N, LENGTH = 5000, 6
@@ -56,6 +58,26 @@ def test_the_planted_cause_comes_first(planted, cause):
     assert (scores["reason_1"].filter(causes == cause) == cause).mean() > 0.9
     assert (scores["reason_1"] != scores["reason_2"]).all()
     assert scores.drop("reason_1", "reason_2").equals(model.predict(frame).sort(pl.col("id").cast(int)))
+
+
+def test_inputs_that_share_a_run_of_the_reservoir_keep_their_reasons(planted, monkeypatch):
+    model, frame, causes = planted
+    monkeypatch.setattr(effects, "_MOST_RUNS", 2)
+    first = model.predict(frame, reasons=1).sort(pl.col("id").cast(int))["reason_1"].to_numpy()
+    assert (first == causes)[causes != ""].mean() > 0.95
+
+
+@pytest.mark.parametrize("task", ["classify", "three classes"])
+@pytest.mark.parametrize("tables", [{"epsilon": 8.0}, {"strategy": {"name": "ensemble"}}])
+def test_other_kinds_of_readout_give_reasons(task, tables):
+    """The label follows a, so the highest values of a are the reason for the last class."""
+    job = private_job(task, epsilon=8.0)
+    frame = table_for(job, 10_000)
+    if "strategy" in tables:
+        job = job.model_dump(include={"data", "task", "reservoir"}, exclude_unset=True) | tables
+    model = simulate(job, frame, sites=3).model
+    scores = model.predict(frame, reasons=1).with_columns(pl.col("id").cast(int))
+    assert (scores.join(frame.filter(pl.col("a") > 1.5, t=4), on="id")["reason_1"] == "a").mean() > 0.85
 
 
 @pytest.mark.filterwarnings("ignore:The values of")
