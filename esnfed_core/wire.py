@@ -7,6 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Pl
 
 from esnfed_core.arrays import Floats
 
+# The context in which a model is dumped for the network.
+SENDING = "sending"
+
 
 class Wire(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

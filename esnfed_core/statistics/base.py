@@ -2,17 +2,25 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import not_
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import (
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
+from esnfed_core import stored
 from esnfed_core.arrays import Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.study import Study
-from esnfed_core.errors import Refusal
+from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.features import feature_map_from
 from esnfed_core.features.base import FeatureMap
 from esnfed_core.models.model import Model
@@ -20,7 +28,7 @@ from esnfed_core.precision import STANDARDISED, Precision
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.scores.metric import Shapes
-from esnfed_core.wire import Blob, Wire, WireArray, WireFloats
+from esnfed_core.wire import SENDING, Blob, Wire, WireArray, WireFloats
 
 Answer = dict[str, Floats]
 
@@ -73,7 +81,11 @@ class LocalSums:
 
 
 class Features(Wire):
-    """A feature map on its way to a site. The hub sends weights, never a seed."""
+    """A feature map on its way to a site. The hub sends weights, never a seed.
+
+    Round after round brings the same map, and reading it anew can cost more than the answer. So it travels as
+    one array of bytes, which each end packs or unpacks once.
+    """
 
     arrays: dict[str, WireArray]
     scaling_arrays: dict[str, WireFloats]
@@ -92,10 +104,36 @@ class Features(Wire):
         scaling = Scaling.from_arrays(self.scaling_arrays)
         return feature_map_from(scaling, self.pool, self.arrays)
 
+    @cached_property
+    def _packed(self) -> WireArray:
+        arrays = stored.nested("map", self.arrays) | stored.nested("scaling", self.scaling_arrays)
+        return np.frombuffer(stored.pack("features", 1, {"pool": self.pool}, arrays), np.uint8)
+
+    @model_serializer(mode="wrap")
+    def _pack(self, as_fields: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        return self._packed if info.context == SENDING else as_fields(self)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _unpack(cls, given: Any, from_fields: ValidatorFunctionWrapHandler) -> Any:
+        return _unpacked(given.tobytes()) if isinstance(given, np.ndarray) else from_fields(given)
+
     def width(self, study: Study) -> int:
         require(self.pool == study.task.pooling)
         study.check_fits(self.map.scaling)
         return self.map.n_features
+
+
+@lru_cache(maxsize=1)
+def _unpacked(content: bytes) -> Features:
+    try:
+        header, arrays = stored.unpack(content, "features", 1, "The feature map")
+        pool = header["pool"]
+    except (EsnfedError, KeyError) as error:
+        raise ValueError("expected a feature map") from error
+    return Features(
+        arrays=stored.within("map", arrays), scaling_arrays=stored.within("scaling", arrays), pool=pool
+    )
 
 
 class ScaledStatistic(Statistic):

@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from esnfed_core.errors import Refusal
+from esnfed_core.wire import SENDING
 
 # Twenty exact Gram triangles of a 4,000-node reservoir.
 MAX_MESSAGE_BYTES = 3 << 29
@@ -46,7 +47,7 @@ def encoded_parts(model: BaseModel) -> list[Buffer]:
         buffers.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         return msgpack.ExtType(_ARRAY, msgpack.packb((value.dtype.str, value.shape)))
 
-    outline = msgpack.packb(model.model_dump(), default=set_aside)
+    outline = msgpack.packb(model.model_dump(context=SENDING), default=set_aside)
     parts: list[Buffer] = [len(outline).to_bytes(4, "little"), outline]
     size = 4 + len(outline)
     for buffer in buffers:

@@ -67,14 +67,12 @@ def join_pieces(pieces: Iterable[Piece], held: dict[bytes, bytes]) -> tuple[byte
 
 
 def _keep(held: dict[bytes, Kept], used: Mapping[bytes, Kept], size_of: Callable[[Kept], int]) -> None:
-    older = [digest for digest in held if digest not in used]
-    size = sum(size_of(held[digest]) for digest in older)
-    for at, digest in enumerate(older):
-        if len(older) - at > _MOST_KEPT or size > _MOST_KEPT_BYTES:
-            size -= size_of(held.pop(digest))
-    for digest, piece in used.items():
+    for digest in used:
         held.pop(digest, None)
-        held[digest] = piece
+    size = sum(map(size_of, held.values()))
+    while len(held) > _MOST_KEPT or size > _MOST_KEPT_BYTES:
+        size -= size_of(held.pop(next(iter(held))))
+    held.update(used)
 
 
 def _is_large(part: codec.Buffer) -> bool:

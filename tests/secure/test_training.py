@@ -134,7 +134,7 @@ def test_a_site_is_killed_at_every_point_of_a_run(tmp_path, absences, after_repl
 def test_a_reservoir_is_sent_once_and_again_only_to_a_site_that_restarts(tmp_path):
     consortium = narma_consortium(tmp_path)
     consortium.before = lambda name, request: consortium.restart if (name, request.step) == ("b", 9) else None
-    reservoir = {"size": 100, "input_scaling": [0.1, 0.2], "spectral_radius": [0.8, 0.9]}
+    reservoir = {"size": 100, "input_scaling": 0.1, "spectral_radius": [0.6, 0.7, 0.8, 0.9]}
     trained(consortium, narma_job(reservoir=reservoir, strategy={"name": "huber"}), narma_table(9))
     weights = (
         load_model(tmp_path / "out" / MODEL_FILE)
@@ -143,6 +143,9 @@ def test_a_reservoir_is_sent_once_and_again_only_to_a_site_that_restarts(tmp_pat
         .tobytes()
     )
     uploads = [(name, request) for name, request, _ in consortium.recording if request.kind == "upload"]
-    sent = [name for name, request in uploads if any(piece.content == weights for piece in request.query)]
+    # The last sum scores the finished model's file, which holds its reservoir.
+    sent = [
+        name for name, request in uploads[:-3] if any(weights in piece.content for piece in request.query)
+    ]
     assert len(uploads) > 3 * 12
     assert sorted(sent) == ["a", "b", "b", "c"]
