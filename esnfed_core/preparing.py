@@ -10,7 +10,7 @@ from esnfed_core.data.study import Study
 from esnfed_core.errors import EsnfedError
 from esnfed_core.features.linear import Linear
 from esnfed_core.preparation.changes import CHANGE_GRID, QUANTILE_LEVELS, Changes
-from esnfed_core.preparation.histogram import PUBLIC_GRID, Histogram, side_by_side
+from esnfed_core.preparation.histogram import LARGEST_VALUE, PUBLIC_GRID, Histogram, side_by_side
 from esnfed_core.preparation.recipe import cuts, fences, knee
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.statistics.base import Answer, Sums
@@ -42,6 +42,12 @@ def take_census(study: Study, sums: Sums, *, plain: bool = False) -> Census:
     first = sums.sum(Histograms(columns=columns))
     coarse = [Histogram(PUBLIC_GRID, counts) for counts in first["counts"]]
     fine = _refined(sums, coarse, [*range(n_numbers), *columns[n_inputs:]])
+    for name, each in zip([*study.input_names, study.data.target], fine, strict=False):
+        if np.abs(each.range).max() >= LARGEST_VALUE:
+            raise EsnfedError(
+                f"Many values of {name!r} lie beyond ±{LARGEST_VALUE:.0e}. If they are a code for no value, "
+                "list it under data.missing. If not, write the column in larger units."
+            )
     numbers = fine[:n_numbers]
     bounds = [each.range if recipe.scorecard else fences(coarse[at], each) for at, each in enumerate(numbers)]
     gappy = [at for at in range(n_inputs) if coarse[at].n_missing and (recipe.scorecard or not plain)]

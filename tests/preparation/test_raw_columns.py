@@ -100,6 +100,12 @@ def test_amounts_categories_and_gaps_all_tell(privacy, n, loss):
         assert counts["columns"]["assets"]["clipped"] / counts["rows"] == pytest.approx(0.004, abs=0.001)
 
 
+def test_a_column_that_is_often_too_large_to_count_is_refused_by_name():
+    frame = borrowers(300).with_columns(assets=pl.when(pl.col("id") < 30).then(3.4e38).otherwise("assets"))
+    with pytest.raises(EsnfedError, match=r"'assets' lie beyond ±1e\+36.*data.missing"):
+        simulate(BORROWERS, frame)
+
+
 def test_a_sample_of_changes_is_the_same_however_the_entities_are_shared_out(monkeypatch):
     frame = borrowers(1500)
     whole = simulate(BORROWERS, frame).model.scaling.changes.knots

@@ -8,8 +8,8 @@ from esnfed_core.preparation.scaling import Scaling
 from esnfed_protocols.job import Job
 from esnfed_server.estimators.private.survey import Marginal, Survey
 
-# The skewness from which a column counts as an amount with a heavy tail.
-_HEAVY_TAIL = 1.1
+# From either of these a column counts as an amount with a heavy tail, on one side or on both.
+_HEAVY_SKEWNESS, _HEAVY_KURTOSIS = 1.1, 5
 # Clipped training says little of rarer values, so inputs stop this many spreads from their mean.
 _FARTHEST = 6
 # Ranking changes would cost budget. These quantiles, in spreads of the input, suit slow and fast ones alike.
@@ -57,7 +57,8 @@ def _amount(typical: Floats, bounds: tuple[float, float]) -> tuple[float, ...]:
 def _column(marginal: Marginal, bounds: tuple[float, float], may_compress: bool) -> tuple[float, ...]:
     """Its center, scale, knee and bounds."""
     typical, mean, spread = marginal.typical(), marginal.mean(), marginal.spread()
-    if not may_compress or abs((((typical - mean) / spread) ** 3).mean()) <= _HEAVY_TAIL:
+    skewness, kurtosis = (abs((((typical - mean) / spread) ** power).mean()) for power in (3, 4))
+    if not may_compress or (skewness <= _HEAVY_SKEWNESS and kurtosis <= _HEAVY_KURTOSIS):
         return mean, spread, 0, *np.clip(mean + _FARTHEST * spread * np.array([-1, 1]), *bounds)
     knee = max(float(np.median(np.abs(typical))) / 2, spread / 50)
     bent = np.arcsinh(typical / knee)
