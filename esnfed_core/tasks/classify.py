@@ -24,6 +24,8 @@ from esnfed_core.tasks.probability import ProbabilityTask
 from esnfed_core.tasks.splits import ValidationSettings, split_by_entity
 
 MAX_CLASSES = 1000
+# Pooling doubles every column, and shows a trend already as the last value against the mean.
+_MOST_INPUTS_WITH_CHANGES = 40
 
 
 class Classify(ProbabilityTask):
@@ -75,7 +77,8 @@ class Classify(ProbabilityTask):
         return bending | {"size": 100, "spectral_radius": 0.2, "leaking_rate": 0.8}
 
     def recipe(self, data: DataSettings) -> Recipe:
-        return Recipe(scorecard=True, lags=(1,), clips_changes=True, steady=self.steady_inputs(data))
+        lags = (1,) if len(data.inputs) <= _MOST_INPUTS_WITH_CHANGES else ()
+        return Recipe(scorecard=True, lags=lags, clips_changes=True, steady=self.steady_inputs(data))
 
     def challenger(self, features: FeatureMap) -> FeatureMap:
         return Linear(features.scaling, features.pool)
