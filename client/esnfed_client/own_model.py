@@ -36,12 +36,14 @@ def write_own_report(
     shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
     record |= {"notes": [*notes, *record["notes"]], "metrics": None}
     whole, dataset = dataset, validated.split_of(dataset)
+    is_scored = dataset.held_out.any() and not validated.needs_link
+    # First, because the features that tuning then keeps serve all that follows.
+    alone = _alone(validated, whole, record["notes"]) if is_scored else None
     is_tunable = can_be_tuned(validated) and dataset.training.any()
     own = tuned(validated, dataset, before_held_out(validated, dataset)) if is_tunable else None
     own_record, written = record | {"notes": [], "fit": {}, "trials": []}, {}
     own_profile = {} if own is None else profile(own, dataset, dataset.training)
-    if dataset.held_out.any() and not validated.needs_link:
-        alone = _alone(validated, whole, record["notes"])
+    if alone is not None:
         training = profile(validated, dataset, dataset.training)
         metrics, failure = _scores(replace(validated, baselines={ALONE: alone}), dataset, training)
         if failure is not None:

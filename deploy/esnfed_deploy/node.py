@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 import filelock
@@ -18,8 +17,8 @@ from flwr.app import Context, RecordDict
 
 from esnfed_client.app import app, open_site
 from esnfed_client.kit import SiteKit
+from esnfed_core import report
 from esnfed_core.errors import EsnfedError
-from esnfed_core.reservoir import warm_up
 from esnfed_deploy.adapter.fleet import MESSAGE_LOST, Fleet
 from esnfed_deploy.heartbeat import BEAT_SECONDS
 from esnfed_deploy.logs import start_logging
@@ -73,8 +72,7 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False, metrics: s
         try:
             _log_in(fleet, kit)
             threading.Thread(target=_keep_beating, args=(fleet, kit, over), daemon=True).start()
-            warm_up()  # now, while no run is waiting for the kernels
-            import_module("esnfed_core.preparation.kernels")
+            report.preload()  # now, while no run is waiting for the kernels
             _answer_until_rested(fleet, kit, config, 60 * policy.idle_minutes)
             # It stays logged in, so a message that comes meanwhile waits for it.
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import select
 import signal
 import sys
 from importlib import import_module
@@ -17,6 +18,7 @@ def _serve_one_run() -> None:
     from flwr.app import Context
     from flwr.serverapp import Grid
 
+    from esnfed_core import report
     from esnfed_deploy.adapter.runtime import serve_run
     from esnfed_server.app import app
 
@@ -34,6 +36,8 @@ def _serve_one_run() -> None:
         return ""
 
     import_module("esnfed_server.learn")
+    if not select.select([sys.stdin], [], [], 0)[0]:  # a run that is waiting already comes first
+        report.preload()
     start_logging(as_json="--json" in sys.argv)
     # These are secrets, so they do not come on the command line.
     if task := sys.stdin.readline():

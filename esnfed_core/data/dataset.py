@@ -154,11 +154,15 @@ class Dataset:
         )
         return Piece(entities, entities if self.examples.per_entity else rows, histories)
 
-    def blocks(self, features: FeatureMap) -> Iterator[tuple[Integers, Floats]]:
-        """(examples, their rows of Z), a few megabytes at a time. Kept for next time if they fit."""
+    def blocks(self, features: FeatureMap, chosen: Flags | None = None) -> Iterator[tuple[Integers, Floats]]:
+        """(examples, their rows of Z), a few megabytes at a time. Kept for next time if they fit.
+
+        If they do not, entities with no chosen example are passed over.
+        """
+        entities = None if chosen is None or self._fits(features) else self.entities_of(chosen)
         blocks = (
             (piece.examples[places], block)
-            for piece in self.pieces(features)
+            for piece in self.pieces(features, entities)
             for places, block in features.blocks(piece.rows)
         )
         return iter(self.kept(features.digest, lambda: list(blocks))) if self._fits(features) else blocks

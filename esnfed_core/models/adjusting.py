@@ -41,12 +41,7 @@ def tuned(model: AnyModel, dataset: Dataset, rows: Flags) -> AnyModel:
     features, events = member.features, task.events(dataset.examples)
     chances = _chances(events, rows, _MOST_VALUES // features.n_features)
     chosen = np.random.default_rng(0).random(len(chances)) < chances
-    blocks = [
-        (piece.examples[places][kept], block[kept])
-        for piece in dataset.pieces(features, dataset.entities_of(chosen))
-        for places, block in features.blocks(piece.rows)
-        for kept in [chosen[piece.examples[places]]]
-    ]
+    blocks = [(own[chosen[own]], block[chosen[own]]) for own, block in dataset.blocks(features, chosen)]
     examples, matrix = map(np.concatenate, zip(*blocks, strict=True))
     shared, free = _log_odds(task, member), task.signs(model.data, features)[:, 0] == 0
     folds, recency = _folds_and_recency(dataset.examples, examples)

@@ -132,8 +132,9 @@ def curves(model: Readouts) -> list[Curve]:
     low, high = np.tile([[-_CURVE_REACH], [_CURVE_REACH]], scaling.n_numbers).astype(np.float64)
     if scaling.bounds is not None:
         low, high = scaling.standardised(scaling.bounds)
-    usual = model.about.get("rows_per_example") if model.task.per_entity else None
-    n_rows = int(np.clip(usual or _LONGEST_STEADY_HISTORY, 1, _LONGEST_STEADY_HISTORY))
+    n_rows = 2
+    if model.task.per_entity:
+        n_rows = int(np.clip(model.about.get("rows_per_example", np.inf), 1, _LONGEST_STEADY_HISTORY))
     readouts, sources = _in_log_odds(model), _sources(scaling)
     roles = np.array([column.role for column in scaling.columns])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
 from typing import Any, Literal
 
 import jinja2
@@ -9,6 +10,7 @@ import jinja2
 from esnfed_core.models.readouts import Readouts
 from esnfed_core.report.charts import charts_of
 from esnfed_core.report.inputs import inputs_of
+from esnfed_core.reservoir import warm_up
 
 ALONE, SHARED, TUNED = "This site alone", "Federated model", "Tuned to this site"
 
@@ -26,19 +28,32 @@ def render_report(
     if "tuned" in (metrics or {}):
         contenders[TUNED] = metrics["tuned"]
     inputs = inputs_of(model, record)
-    return _template().render(
-        model=model,
-        record=record,
-        audience=audience,
-        metrics=metrics,
-        contenders=contenders,
-        charts=charts,
-        inputs=inputs,
+    return (
+        _pages()
+        .get_template("report.html")
+        .render(
+            model=model,
+            record=record,
+            audience=audience,
+            metrics=metrics,
+            contenders=contenders,
+            charts=charts,
+            inputs=inputs,
+        )
     )
 
 
+def preload() -> None:
+    """Half a second of loading and compiling, for a process that is waiting for a run."""
+    for module in ("scipy.special", "esnfed_core.preparation.kernels"):
+        import_module(module)
+    warm_up()
+    for name in _pages().list_templates(["html", "css"]):
+        _pages().get_template(name)
+
+
 @cache
-def _template() -> jinja2.Template:
+def _pages() -> jinja2.Environment:
     loader = jinja2.PackageLoader("esnfed_core.report", "")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
@@ -47,7 +62,7 @@ def _template() -> jinja2.Template:
         "rate": lambda share: f"{share:.{1 if share >= 0.1 else 2 if share >= 0.001 or not share else 3}%}",
         "decimals": lambda value: f"{value:z.3f}".replace("-", "−") if isinstance(value, float) else "–",
     }
-    return environment.get_template("report.html")
+    return environment
 
 
 def _figure(value: Any) -> str:
