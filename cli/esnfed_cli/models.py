@@ -70,7 +70,7 @@ def predict(
     if scorer is not None and state is not None:
         scorer.save(state)
     typer.echo(f"Wrote {len(predictions):,} {'row' if len(predictions) == 1 else 'rows'} to {out}")
-    if trained.warm_up and (blank := predictions["prediction"].null_count()):
+    if trained.warm_up and "prediction" in predictions and (blank := predictions["prediction"].null_count()):
         typer.echo(f"{blank:,} are blank: a history's first {trained.warm_up} rows only warm the model up.")
     return None
 

@@ -50,7 +50,7 @@ def measures_of(metrics: Mapping[str, Any]) -> dict[str, str]:
             else {"accuracy": "Accuracy"}
         )
         return {"auc": "AUC", "brier": "Brier"} | {key: last[key] for key in last.keys() & metrics.keys()}
-    return {"rmse": "RMSE", "mae": "MAE"}
+    return {"rmse": "RMSE"} | ({"mase": "MASE"} if "mase" in metrics else {"mae": "MAE"})
 
 
 def print_scores(metrics: Mapping[str, Any] | None) -> None:

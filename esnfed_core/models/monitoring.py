@@ -14,6 +14,7 @@ from esnfed_core.models.validation import Validation
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
+from esnfed_core.tasks.forecast import Forecast
 from esnfed_core.tasks.periods import name_of
 
 # An input has drifted when its mean moves this many training spreads, or its spread by this factor.
@@ -74,4 +75,6 @@ def _drift(model: Readouts, inputs: Floats) -> dict[str, Any]:
             "drifted": bool(drifted[at]),
         }
         for at, name in enumerate(model.study.input_names[: scaling.n_numbers])
+        # A forecast on each series' own scale follows its series wherever they go.
+        if name in model.data.inputs or not (isinstance(model.task, Forecast) and model.task.baseline)
     }

@@ -16,7 +16,7 @@ from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations import simulate
 from support.pooled import pooled, ridge_by_qr
-from support.samples import autoregressive, forecast_job, series_frame
+from support.samples import autoregressive, esnfed, forecast_job, series_frame
 
 MONTHS = pl.date_range(date(2010, 1, 1), date(2019, 12, 1), "1mo", eager=True)
 HORIZONS = [1, 3, 12]
@@ -122,6 +122,15 @@ def test_the_report_shows_them(tmp_path):
     simulate(panel_job(horizons=[1, 2]), sales(12), tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert all(words in page for words in ("Seasonal naive", "MASE", "season 12"))
+
+
+def test_the_command_writes_every_horizon(run, tmp_path):
+    run.model.save(tmp_path / "model.safetensors")
+    SALES.write_csv(tmp_path / "sales.csv")
+    done = esnfed("predict", ".", "sales.csv", "--out", "next.csv", "--latest", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    written, expected = pl.read_csv(tmp_path / "next.csv"), run.model.predict(SALES).filter(t=MONTHS[-1])
+    np.testing.assert_allclose(written["upper_12"], expected["upper_12"])
 
 
 def test_held_out_forecasts_are_made_after_all_that_was_learnt_from():
