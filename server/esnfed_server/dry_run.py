@@ -9,13 +9,12 @@ from pydantic import BaseModel
 from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_protocols import messages as m
 from esnfed_protocols.job import Job
-from esnfed_protocols.roster import Roster
+from esnfed_protocols.roster import Roster, listed
 from esnfed_protocols.transport import Transport
 from esnfed_server.federation.attendance import Attendance
 from esnfed_server.federation.conversation import Conversation, SiteRefused
 from esnfed_server.kit import HubKit
 
-_MOST_SECONDS_TO_WAIT = 10
 _POLL_SECONDS = 0.1
 # Flower shuts out a node whose clock is 5 s ahead or 305 s behind.
 _MOST_SECONDS_AHEAD, _MOST_SECONDS_BEHIND = 2, 60
@@ -45,7 +44,9 @@ def dry_run(
 ) -> DryRun:
     attendance = Attendance(job, roster)
     invited = set(attendance.invited)
-    deadline = time.monotonic() + min(job.federation.wait, _MOST_SECONDS_TO_WAIT)
+    deadline = time.monotonic() + job.federation.wait
+    if absent := invited.difference(transport.connected()):
+        progress(f"Waiting up to {job.federation.wait:g} s for {listed(absent)} to connect")
     while invited.difference(transport.connected()) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     progress("Asking each site whether it would accept the job")

@@ -11,7 +11,7 @@ from support.consortium import PATIENCE
 from support.networks import enter_namespace
 from support.operators import JOBS, Operators
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 A, B, C, D, E = (f"bank-{letter}" for letter in "abcde")
 TRY_LATER = 75
@@ -58,14 +58,17 @@ def test_a_month(request, tmp_path):
         # One is down, and then two are.
         end(operators.processes.pop(D))
         operators.wait_for("silent", D)
+        operators.write_jobs(wait=15)  # enough for a site that is just starting itself afresh
         assert_trains(operators, A, B, C)
         operators.processes[C].terminate()
         operators.wait_for("stopped", C)
+        operators.write_jobs(wait=1)
         message = message_of(operators, TRY_LATER)
         assert f"{C} is stopped" in message
         assert f"{D} is silent" in message
 
         # They return.
+        operators.write_jobs()
         for site in (C, D):
             operators.start(site)
         operators.wait_for("connected", C, D)

@@ -7,14 +7,13 @@ import tomli_w
 
 from esnfed_deploy.processes import end
 from esnfed_deploy.trial import free_ports
-from support.consortium import ESNFED, esnfed, wait_until
+from support.consortium import ESNFED, PATIENCE, esnfed, wait_until
 from support.private import RANGES, private_job, table_for
 
 EXACT = {
     "data": {"time": "t", "entity": "id", "inputs": ["a", "b"], "target": "y"},
     "task": {"kind": "classify"},
     "reservoir": {"size": 10, "leaking_rate": 0.5, "input_scaling": 0.3},
-    "federation": {"wait": 5, "timeout": 60},
 }
 JOBS = {"exact.toml": EXACT, "private.toml": EXACT | {"privacy": {"epsilon": 1, "ranges": RANGES}}}
 
@@ -22,8 +21,7 @@ JOBS = {"exact.toml": EXACT, "private.toml": EXACT | {"privacy": {"epsilon": 1, 
 class Operators:
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
-        for name, job in JOBS.items():
-            (folder / name).write_text(tomli_w.dumps(job))
+        self.write_jobs()
         port, stream_port = free_ports(2)
         ports = ("--port", port, "--stream-port", stream_port)
         self.run("hub", "init", "hub", "--host", "127.0.0.1", *ports, "--allow-absences")
@@ -33,6 +31,11 @@ class Operators:
 
     def __exit__(self, *_):
         end(*self.processes.values())
+
+    def write_jobs(self, wait=PATIENCE):
+        """A change of `wait` voids no approval."""
+        for name, job in JOBS.items():
+            (self.folder / name).write_text(tomli_w.dumps(job | {"federation": {"wait": wait}}))
 
     def run(self, *arguments, status=0):
         done = esnfed(*arguments, cwd=self.folder)
