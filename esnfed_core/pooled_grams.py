@@ -27,6 +27,7 @@ _ENOUGH_EXAMPLES = 5_000
 # Until validation says more, a classifier's penalty is taken to be this share of its examples.
 _USUAL_PENALTY = 1e-3
 _FEWEST_OF_A_CLASS = 3
+_FAR_OUT = 128
 
 
 class CohortSize(NamedTuple):
@@ -129,8 +130,10 @@ class PooledGrams:
                 expected = min(self._penalty or np.inf, _USUAL_PENALTY * self.size.examples)
                 expected = max(expected, self.features.map.least_penalty)
             share = max(max(map(len, groups)) / self.study.validation.folds, 0.5)
+            # Among few examples and many columns, some one example is far out in one of them.
+            bound = max(self.size.bound * share, _FAR_OUT * bool(self.features.map.least_penalty))
             for bits in _BITS[:-1]:
-                precision = Precision.of(self.size.bound * share, bits)
+                precision = Precision.of(bound, bits)
                 # Each site's rounding of each entry has a variance of step²/12. Wigner's law gives the norm.
                 rounding = (
                     2 * precision.step * math.sqrt(len(self.penalised) * n_folds * self.size.sites / 12)
