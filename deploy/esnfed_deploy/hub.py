@@ -149,7 +149,7 @@ async def _serve(
             await duties
     finally:
         # Requests that are cut off by the shutdown are not worth a traceback each.
-        for source in ("uvicorn.error", "py.warnings", "flwr"):
+        for source in ("uvicorn.error", "py.warnings", "flwr", "asyncio"):
             logging.getLogger(source).disabled = True
 
 
