@@ -135,7 +135,8 @@ def test_a_reservoir_is_sent_once_and_again_only_to_a_site_that_restarts(tmp_pat
     consortium = narma_consortium(tmp_path)
     consortium.before = lambda name, request: consortium.restart if (name, request.step) == ("b", 9) else None
     reservoir = {"size": 100, "input_scaling": 0.1, "spectral_radius": [0.6, 0.7, 0.8, 0.9]}
-    trained(consortium, narma_job(reservoir=reservoir, strategy={"name": "huber"}), narma_table(9))
+    job = narma_job(reservoir=reservoir, strategy={"name": "huber"}, validation={"refit": False})
+    trained(consortium, job, narma_table(9))
     weights = (
         load_model(tmp_path / "out" / MODEL_FILE)
         .members[0]
