@@ -11,7 +11,7 @@ from esnfed_core.report.charts import Axis, Chart, Dot
 from esnfed_core.tables.panel import level_names
 from esnfed_core.tasks.probability import pd_task
 
-_MOST_CHARTS, _MOST_LEVEL_NAMES = 24, 4
+_MOST_CHARTS, _MOST_LEVEL_NAMES = 24, 10
 _SUFFIXES = ((1e12, "T"), (1e9, "bn"), (1e6, "m"), (1e3, "k"))
 
 
@@ -39,14 +39,12 @@ def inputs_of(model: Readouts, record: Mapping[str, Any]) -> dict[str, dict[str,
 def _chart(model: Readouts, name: str, curve: Curve, y: Axis) -> Chart:
     points, scaling = np.column_stack([curve.levels, curve.effects]).tolist(), model.scaling
     if curve.at >= scaling.n_numbers:
-        levels = [level[:9] for level in level_names(model.data, name)]
-        named = np.argsort(curve.effects)[np.linspace(0, len(levels) - 1, len(levels)).astype(np.int64)]
-        marks = [
-            (at, levels[named[at]])
-            for at in np.unique(np.linspace(0, len(levels) - 1, _MOST_LEVEL_NAMES).round().astype(np.int64))
-        ]
-        dots = [Dot(at, *[curve.effects[level]] * 3) for at, level in enumerate(named)]
-        return Chart(name, Axis(name, -0.5, len(levels) - 0.5, marks), y, dots=dots)
+        order, levels = np.argsort(curve.effects), level_names(model.data, name)
+        dots = [Dot(at, height, height, height) for at, height in enumerate(curve.effects[order])]
+        named = [levels[at] for at in order]
+        if len(named) > _MOST_LEVEL_NAMES:
+            named[_MOST_LEVEL_NAMES // 2 : -_MOST_LEVEL_NAMES // 2] = ["…"]
+        return Chart(name, Axis(name, -0.5, len(dots) - 0.5, ()), y, dots=dots, caption=", ".join(named))
     low, high = curve.levels[0], max(curve.levels[-1], curve.levels[0] + 1e-9)
     places = np.linspace(low, high, 4)
     if scaling.knots is not None and scaling.levels is not None:
@@ -59,5 +57,6 @@ def _chart(model: Readouts, name: str, curve: Curve, y: Axis) -> Chart:
 
 
 def _short(value: float) -> str:
+    value = float(f"{value:.2g}")
     size, suffix = next((each for each in _SUFFIXES if abs(value) >= each[0]), (1, ""))
-    return f"{float(f'{value / size:.2g}'):g}{suffix}" if abs(value) > 1e-9 else "0"
+    return f"{value / size:g}{suffix}" if abs(value) > 1e-9 else "0"

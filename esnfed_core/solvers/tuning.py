@@ -15,7 +15,9 @@ from esnfed_core.arrays import Flags, Floats, Integers
 
 # Standard deviations, in log-odds, by which one bank's level and slope are expected to differ.
 _PRIOR_SPREADS = np.array([0.15, 0.15])
-_PENALTIES = 10 ** np.arange(4, 0.9, -0.5)
+_PENALTIES = np.append(np.inf, 10 ** np.arange(4, 0.9, -0.5))
+# The log-likelihood that each weaker penalty must gain, or a small bank would follow its luck.
+_DOUBT = 0.7
 _NEWTON_STEPS = 25
 
 
@@ -48,29 +50,25 @@ def tune(sample: Sample, free: Flags) -> Adjustment:
     features = sample.features[:, moving]
     means = curvatures @ features / curvatures.sum()
     features -= means
-    folds = [np.flatnonzero(sample.folds == fold) for fold in np.unique(sample.folds)]
-    rooted = (features[own] * np.sqrt(curvatures[own, None]) for own in folds)
-    hessians = np.array([each.T @ each for each in rooted])
-    gradients = np.array([residuals[own] @ features[own] for own in folds])
-    hessian, gradient = hessians.sum(axis=0), gradients.sum(axis=0)
+    rooted = features * np.sqrt(curvatures[:, None])
+    sizes, directions = np.linalg.eigh(rooted.T @ rooted)
 
-    losses = np.zeros(1 + len(_PENALTIES))
-    for own, own_hessian, own_gradient in zip(folds, hessians, gradients, strict=True):
-        moves = features[own] @ _steps(hessian - own_hessian, gradient - own_gradient)
-        tried = log_odds[own, None] + moves
+    def steps(gradient: Floats, share: float) -> Floats:
+        """A column for each penalty. A share of the examples has about that share of the Hessian."""
+        along = (gradient @ directions)[:, None] / (share * sizes[:, None] + _PENALTIES)
+        return np.asarray(directions @ along)
+
+    gradient, losses = residuals @ features, _DOUBT * np.arange(len(_PENALTIES))
+    for fold in np.unique(sample.folds):
+        own = sample.folds == fold
+        rows, share = features[own], curvatures[~own].sum() / curvatures.sum()
+        tried = log_odds[own, None] + rows @ steps(gradient - residuals[own] @ rows, share)
         losses += sample.weights[own] @ (np.logaddexp(0, tried) - sample.events[own, None] * tried)
     likelihoods = np.exp(losses.min() - losses)
     change = np.zeros(len(free))
-    change[moving] = _steps(hessian, gradient) @ likelihoods / likelihoods.sum()
+    change[moving] = steps(gradient, 1) @ likelihoods / likelihoods.sum()
     change[0] = level - means @ change[moving]
-    return Adjustment(slope, change, float(_PENALTIES[losses.argmin() - 1]) if losses.argmin() else None)
-
-
-def _steps(hessian: Floats, gradient: Floats) -> Floats:
-    """A column of zeros, and one for each penalty."""
-    sizes, directions = np.linalg.eigh(hessian)
-    steps = directions @ ((gradient @ directions)[:, None] / (sizes[:, None] + _PENALTIES))
-    return np.pad(steps, ((0, 0), (1, 0)))
+    return Adjustment(slope, change, float(_PENALTIES[losses.argmin()]) if losses.argmin() else None)
 
 
 def _level_and_slope(sample: Sample) -> tuple[float, float]:
