@@ -9,7 +9,7 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.headers import Request
-from esnfed_core.tables.table import Table
+from esnfed_core.tables.table import Table, named
 
 _FRAME = "The data frame"
 _TEXTS = (pl.Categorical, pl.Enum, pl.Null)
@@ -42,6 +42,7 @@ def plain(cells: pl.Series, origin: str) -> pl.Series:
     if isinstance(dtype, _TEXTS):
         return cells.cast(pl.String)
     check_type(cells.name, dtype, origin)
+    cells = named(cells, cells.name)
     ticks, day = cells.cast(pl.Int64), _TICKS_A_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
     low, high = max(_FIRST_DAY * day, -(2**63) + 1), min((_LAST_DAY + 1) * day - 1, 2**63 - 1)
     ends: Any = ticks.min(), ticks.max()

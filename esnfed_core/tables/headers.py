@@ -15,7 +15,7 @@ from esnfed_core.errors import EsnfedError, MissingColumn
 from esnfed_core.tables.calendar import read_day
 from esnfed_core.tables.numbers import MISSING
 from esnfed_core.tables.settings import DataSettings, FileSettings, Hints, fold
-from esnfed_core.tables.table import Table
+from esnfed_core.tables.table import Table, named
 
 HEAD_ROWS = 200
 TIME_WORDS = re.compile(r"date|time|period|datum|fecha|\b(day|week|month|quarter|year|step|t)\b", re.I)
@@ -100,8 +100,13 @@ class Positions(NamedTuple):
 
     def table(self, column: Callable[[int], pl.Series], origin: str, place: Callable[[int], str]) -> Table:
         roles = (self.time, self.entity, self.held_out, self.group)
-        time, entity, held_out, group = (None if position is None else column(position) for position in roles)
-        values = {name: column(position) for name, position in self.values.items()}
+
+        def cells(position: int) -> pl.Series:
+            found = column(position)
+            return named(found, found.name)
+
+        time, entity, held_out, group = (None if position is None else cells(position) for position in roles)
+        values = {name: cells(position) for name, position in self.values.items()}
         return Table(origin, place, time, entity, held_out, group, values, self.wide)
 
 

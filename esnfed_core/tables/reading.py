@@ -19,7 +19,7 @@ from esnfed_core.tables.ordering import Keys, sort_order
 from esnfed_core.tables.panel import Counts, Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tables.sources import read_table
-from esnfed_core.tables.table import NO_ROWS, Parsed, Table, rows_where
+from esnfed_core.tables.table import NO_ROWS, Parsed, Table, named, rows_where
 from esnfed_core.tables.times import read_times
 from esnfed_core.tables.totals import total_columns, total_rows
 
@@ -110,7 +110,7 @@ def observed(table: Table, request: Request) -> tuple[Table, pl.Series, Entities
 def _read(whole: Table, request: Request) -> Panel:
     data, lenient = request.data, request.lenient
     table, times, entities = observed(whole, request)
-    observations = _parse(table, times.alias(data.time or ""), entities, request)
+    observations = _parse(table, named(times, data.time or ""), entities, request)
     panel = _arrange(table, observations, request)
     counts = Counts(skipped_rows=len(whole) - len(table) + len(observations.times) - panel.n_rows)
     if not lenient:
@@ -200,7 +200,7 @@ def _arrange(table: Table, observations: _Observations, request: Request) -> Pan
     if entities is None:
         return Panel(None, np.array([0, len(target)]), times, inputs, target, held_out, groups)
     bounds = np.searchsorted(codes, np.arange(len(entities.names) + 1, dtype=codes.dtype))
-    names = entities.names.alias(data.entity or "")
+    names = named(entities.names, data.entity or "")
     if not (present := bounds[1:] > bounds[:-1]).all():
         names, bounds = names.filter(present), np.unique(bounds)
     return Panel(names, bounds, times, inputs, target, held_out, groups)

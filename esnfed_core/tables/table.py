@@ -62,5 +62,10 @@ class Table:
         return EsnfedError(f"{self.origin}, {self.place(int(row))}, column {cells.name!r}: {shown} {rule}")
 
 
+def named(cells: pl.Series, name: str) -> pl.Series:
+    """Polars takes a name such as ^a$ for a pattern, even in a series' own methods. A space stops that."""
+    return cells.alias(f"{name} " if name.startswith("^") and name.endswith("$") else name)
+
+
 def rows_where(flags: pl.Series) -> Integers:
     return flags.arg_true().to_numpy().astype(np.int64)
