@@ -107,7 +107,7 @@ def _findings(summary: dict[str, Any], job: "Job") -> Iterator[str]:
     for found in summary["suspicious"]:
         name, value = found["column"], f"{found['value']:.15g}"
         yield (
-            f"Suspicious: {name!r} is {value}, far from its other values, on {found['rows']:,} of the rows, "
+            f"Suspicious: {name!r} is {value}, unlike its other values, on {found['rows']:,} of the rows, "
             f'first at {found["time"]}{of(found)}. If it means "no value", set missing = '
             f"{{ {json.dumps(name)} = [{value}] }} under [data]."
         )
@@ -117,7 +117,7 @@ def _findings(summary: dict[str, Any], job: "Job") -> Iterator[str]:
     for name in summary.get("named_as_totals", ()):
         yield f"{name!r} is not the others' sum, so it is read as an entity. Remove it if it is a total."
     if (gap := summary["longest_gap"]) and gap["steps"] > 1:
-        yield f"Longest gap: from {gap['from']} to {gap['to']}{of(gap)}. Usual steps: {gap['steps']:,}"
+        yield f"Longest gap: {gap['steps']:,} usual steps, from {gap['from']} to {gap['to']}{of(gap)}."
     if summary.get("changing_labels") and job.task.kind == "classify":
         yield (
             f"Entities whose label changes over time: {summary['changing_labels']:,}. classify learns only "

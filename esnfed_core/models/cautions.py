@@ -32,7 +32,8 @@ def _short_histories(model: Readouts, lengths: Integers) -> Iterator[str]:
         )
     usual = model.about.get("rows_per_example", 1)
     if 2 * lengths.mean() < usual:
-        yield f"Histories average {lengths.mean():.1f} rows, and {usual:.1f} in training. Give whole ones."
+        advice = "Give whole ones" + ("" if model.task.per_entity else ", or the state that has seen them")
+        yield f"Histories average {lengths.mean():.1f} rows, and {usual:.1f} in training. {advice}."
 
 
 def other_units(model: Readouts, panel: Panel) -> Iterator[str]:

@@ -16,6 +16,7 @@ from esnfed_core.models.scoring import Scorer, dataset_to_score, predict
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.tables import Source
 from esnfed_core.tables.settings import FileSettings
+from esnfed_core.tasks.periods import name_of
 
 MODEL_FILE = "model.safetensors"
 # In version 1 every member and baseline has a reservoir.
@@ -45,13 +46,18 @@ class Model(Readouts):
 
     def describe(self) -> dict[str, Any]:
         task = self.task.model_dump(mode="json", exclude_defaults=True)
+        periods = {
+            key: name_of(self.about[key], self.data.period)
+            for key in ("held_out_from", "seen_until")
+            if self.about.get(key) is not None
+        }
         return {
             "format": FORMAT_VERSION,
             "nodes": [sum(each.size for each in member.features.reservoirs) for member in self.members],
             "warm_up_rows": self.warm_up,
             "data": self.data.model_dump(mode="json", exclude_none=True),
             "task": task | self.task.model_dump(mode="json", include={"classes"}),
-            "training": dict(self.about),
+            "training": dict(self.about) | periods,
         }
 
     def save(self, path: str | Path) -> None:

@@ -15,12 +15,15 @@ _MAX_CODES = 3  # at each end of a column, such as 9999997, 9999998 and 9999999
 _FAR, _FAR_FOR_A_CODE = 30, 1
 _CODE = re.compile(r"-?(9+[0-9]?|8{3,}|7{3,})(\.(9+|0))?")
 _MANY_VALUES = 20
+# Among heavy-tailed amounts a code is not far out, but it is far more frequent than other values.
+_NINES, _OFTEN = 10.0 ** np.arange(4, 16) - 1, 10
 _LONG_WEEKEND = 5
 
 
 def suspicious_values(values: Floats) -> list[float]:
-    """Values far from all the others, which may be slips or codes for "no value"."""
-    distinct = np.unique(values[np.isfinite(values)] / 4)  # so that no difference overflows
+    """Values far from all the others, or rows of nines that recur: slips, or codes for "no value"."""
+    # Quartered, so that no difference overflows.
+    distinct, counts = np.unique(values[np.isfinite(values)] / 4, return_counts=True)
     found: list[float] = []
     for cut_low, cut_high in np.ndindex(_MAX_CODES + 1, _MAX_CODES + 1):
         rest = distinct[cut_low : len(distinct) - cut_high]
@@ -29,6 +32,9 @@ def suspicious_values(values: Floats) -> list[float]:
         outside = [*distinct[:cut_low], *distinct[len(distinct) - cut_high :]]
         if len(outside) > len(found) and all(_is_far(value, rest) for value in outside):
             found = outside
+    if len(distinct) >= _MANY_VALUES:
+        recurring = distinct[counts >= _OFTEN * np.median(counts)]
+        found = sorted({*found, *recurring[np.isin(4 * np.abs(recurring), _NINES)]})
     return [4 * float(value) for value in found]
 
 

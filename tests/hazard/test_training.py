@@ -247,3 +247,9 @@ def test_classify_refuses_a_calendar_on_which_the_classes_end_apart():
         simulate(settings, until_default, sites=3)
     own_clocks = until_default.with_columns(date=pl.int_range(pl.len()).over("name"))
     assert simulate(settings, own_clocks, sites=3).metrics["baselines"]["Length alone"]["auc"] > 0.55
+
+
+def test_a_description_names_its_periods(run):
+    training = run.model.describe()["training"]
+    assert training["held_out_from"] == run.record["timeline"]["held_out_from"]
+    assert training["seen_until"] == "2005Q4"

@@ -145,6 +145,12 @@ def test_suspicious_values(odd):
     assert suspicious_values(np.append(np.linspace(0, 80, 50), [np.nan, *odd, *odd])) == odd
 
 
+def test_a_code_among_large_amounts_shows_by_its_frequency():
+    amounts = np.random.default_rng(0).lognormal(12, 2, 5000).round()
+    assert amounts.max() > 9999999 and not suspicious_values(np.append(amounts, [9999999, *[0] * 500]))
+    assert suspicious_values(np.append(amounts, [9999999] * 50)) == [9999999]
+
+
 def test_heavy_tails_and_flags_are_not_suspicious():
     rng = np.random.default_rng(0)
     for values in (*rng.lognormal(10, 2, (50, 1000)), np.array([0, 1.0]), np.arange(-2, 10.0), np.zeros(0)):
