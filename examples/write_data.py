@@ -13,5 +13,13 @@ folder.mkdir(parents=True, exist_ok=True)
 for name, frame in {"credit": credit_panel(), "vowels": japanese_vowels_frame()}.items():
     frame.filter(~pl.col("test")).drop("test").write_csv(folder / f"{name}.csv")
     frame.filter("test").drop("test").write_csv(folder / f"{name}-new.csv")
-make_counterparties(6000, 32, seed=0).drop("^true_pd.*$").write_csv(folder / "counterparties.csv")
 crude_oil_frame().write_csv(folder / "crude.csv")
+
+# Seven years to train on, whole and as three banks' books. Then the next quarter, and all eight years.
+panel = make_counterparties(6000, 32, seed=0).drop("^true_pd.*$")
+known = panel.filter(pl.col("date").dt.year() < 2007)
+known.write_csv(folder / "counterparties.csv")
+for at, bank in enumerate(("north", "south", "west")):
+    known.filter(pl.col("name").str.slice(1).cast(pl.Int64) % 3 == at).write_csv(folder / f"{bank}.csv")
+panel.filter(date=pl.date(2007, 3, 31)).write_csv(folder / "2007Q1.csv")
+panel.write_csv(folder / "a-year-on.csv")
