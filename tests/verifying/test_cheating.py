@@ -165,6 +165,27 @@ def test_an_upload_that_was_called_lost_is_reported(tmp_path, goes_on_without):
         assert consortium.verify(JOB).notes[0].startswith(words)
 
 
+@pytest.mark.parametrize("leaves", "cd")
+def test_a_repeat_that_really_fails_does_not_excuse_the_upload_that_was_hidden_before(tmp_path, leaves):
+    consortium = consortium_for(tmp_path, JOB, 4, absences=True)
+    deliver = consortium.exchange
+
+    def hiding(requests, timeout):
+        step = m.unpack_request(next(iter(requests.values()))).step
+        if step == 2:
+            return [(name, reply) for name, reply in deliver(requests, timeout) if name != "d"]
+        return deliver(
+            {name: each for name, each in requests.items() if step == 1 or name != leaves}, timeout
+        )
+
+    consortium.exchange = hiding
+    with consortium.federation(JOB, kit=consortium.hub) as federation:
+        go_on = federation._regroup
+        federation._regroup = lambda *_: setattr(federation, "_regroup", go_on)
+        hub_run.learn_with_survivors(federation, lambda line: None)
+    caught(consortium, f"Step 2: d made an upload that the hub called lost. It went on without {leaves}")
+
+
 def test_a_repeat_must_be_the_same_to_the_byte(tmp_path, monkeypatch):
     def repeat_a_little_otherwise(ask, query):
         consortium.restart("c")

@@ -54,6 +54,7 @@ class Replay(Federation):
         self._pieces: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
         self._joined: tuple[str, ...] = ()  # the cohort whose keys all its members hold
         self._unfinished: tuple[Exchange, bytes] | None = None  # and its query's digest
+        self._withheld: Exchange | None = None  # a try at this sum for which every site did upload
         self._ahead: Exchange | None = None
         self._fixed = False
         self._widened = set()
@@ -116,14 +117,15 @@ class Replay(Federation):
         lost = self._unfinished[0].silent if self._unfinished else set()
         if self.sites and not (set(cohort) <= set(self.sites) and gone <= lost):
             raise exchange.breach(f"the hub asked {listed(cohort)}, but the cohort was {listed(self.sites)}.")
-        if self._unfinished and (hidden := self._unfinished[0].unacknowledged):
-            made = f"{listed(hidden)} made an upload that the hub called lost"
-            if gone and lost <= hidden:
-                raise self._unfinished[0].breach(
-                    f"{made}. It went on without {listed(gone)}, so if the upload did arrive, the hub can "
-                    "subtract the repeated sum from the first, and read that site's own."
-                )
-            self.notes.append(f"Step {self._unfinished[0].step}: {made}. No total can be subtracted from it.")
+        if self._unfinished and (last := self._unfinished[0]).unacknowledged:
+            self.notes.append(f"Step {last.step}: {_called_lost(last)}. No total can be subtracted from it.")
+            if lost <= last.unacknowledged:
+                self._withheld = last
+        if gone and self._withheld:
+            raise self._withheld.breach(
+                f"{_called_lost(self._withheld)}. It went on without {listed(gone)}, so if the upload did "
+                "arrive, the hub can subtract the repeated sum from the first, and read that site's own."
+            )
         self.sites = cohort
         if gone and self._fixed:
             self.notes.append(
@@ -155,7 +157,7 @@ class Replay(Federation):
             return None
         except EsnfedError:
             raise exchange.breach("the uploads are no total, because their masks do not cancel.") from None
-        self._unfinished = None
+        self._unfinished = self._withheld = None
         return self._totals[digest]
 
     def _were_told_alike(self, exchange: Exchange) -> bool:
@@ -180,3 +182,7 @@ class Replay(Federation):
             self._comparison.check_query(ours, theirs)
         except Differs as difference:
             raise Breach(f"{where}: the query is not the one that the job calls for: {difference}.") from None
+
+
+def _called_lost(exchange: Exchange) -> str:
+    return f"{listed(exchange.unacknowledged)} made an upload that the hub called lost"
