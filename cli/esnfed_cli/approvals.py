@@ -124,7 +124,7 @@ def _terms(job: "Job", policy: "Policy") -> Iterator[str]:
     for name, table in chosen_settings(job).items():
         for key, value in table.items():
             yield printable(f"    {name}.{key} = {json.dumps(value, ensure_ascii=False)}")
-    columns = ", ".join(policy.file.columns.get(name, name) for name in job.data.names)
+    columns = ", ".join(policy.own_names(job).values())
     is_wide = job.data.wide if policy.file.wide is None else policy.file.wide
     yield f"\nColumns that it reads: {'all of them' if is_wide else printable(columns)}"
     yield "What would leave the site:"

@@ -30,16 +30,24 @@ logger = logging.getLogger(__name__)
 
 
 def write_own_report(
-    folder: Path, files: Mapping[str, bytes], validated: Model, dataset: Dataset, notes: list[str]
+    folder: Path,
+    files: Mapping[str, bytes],
+    validated: Model,
+    dataset: Dataset,
+    notes: list[str],
+    min_entities: int = 1,
 ) -> None:
     """`dataset` is the run's own, so `validated` never saw its held-out part. `notes` stay at the site."""
     shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
     record |= {"notes": [*notes, *record["notes"]], "metrics": None}
     whole, dataset = dataset, validated.split_of(dataset)
-    is_scored = dataset.held_out.any() and not validated.needs_link
+    can_train, can_score = (
+        len(dataset.entities_of(part)) >= min_entities for part in (dataset.training, dataset.held_out)
+    )
+    is_scored = can_train and can_score and not validated.needs_link
     # First, because the features that tuning then keeps serve all that follows.
     alone = _alone(validated, whole, record["notes"]) if is_scored else None
-    is_tunable = can_be_tuned(validated) and dataset.training.any()
+    is_tunable = can_be_tuned(validated) and can_train
     own = tuned(validated, dataset, before_held_out(validated, dataset)) if is_tunable else None
     own_record, written = record | {"notes": [], "fit": {}, "trials": []}, {}
     own_profile = {} if own is None else profile(own, dataset, dataset.training)

@@ -76,7 +76,7 @@ class GuardedWorkspace:
 
     def release(self, query: Query, state: ReleaseState, *, n_sharers: int) -> Floats:
         """Every value that leaves the site comes from here. The run masks it, and the site audits it."""
-        self._check_approval(answering=True)
+        self._check_approval(state.data_tag)
         workspace = self._workspace
         if self._data_tag != state.data_tag:
             raise Refusal("its data changed during the run. Start the run again")
@@ -138,11 +138,11 @@ class GuardedWorkspace:
             return f"approved as {self.digest[:SHOWN_DIGITS]}"
         return f"private for {self._policy.unit}"
 
-    def _check_approval(self, *, answering: bool = False) -> None:
+    def _check_approval(self, data_tag: bytes | None = None) -> None:
         """Before the table is opened, and again for each answer, so that a withdrawal stops a run."""
         needed = self._policy.approval_needed(self.job)
         run = f"{self._opening.run} {self._opening.nonce[:8].hex()}"
-        if needed and not Approvals(self._folder).admits(self.digest, run, answering=answering):
+        if needed and not Approvals(self._folder).admits(self.digest, run, data_tag):
             raise Refusal(
                 f"job {self.digest[:SHOWN_DIGITS]} needs its approval, because {needed.because}. "
                 f"Either its operator runs `esnfed site approve SITE JOB`, or {needed.unless}"
@@ -191,6 +191,8 @@ class GuardedWorkspace:
             min_new_records=policy.min_new_records,
             differing=policy.differing_in(self.job),
             customer=policy.customer if policy.unit_of(self.job) else None,
+            # Like the ledger's charge, it is for one run of one job.
+            marks_file=f"held-out-{codec.digest(self._opening.job)[:16].hex()}.json",
         )
 
     @cached_property

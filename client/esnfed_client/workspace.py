@@ -12,11 +12,12 @@ import polars as pl
 from esnfed_client import prompts
 from esnfed_client.bookmark import Bookmark, keep_bookmark
 from esnfed_client.export_size import note_size, shortfall
+from esnfed_client.guards.marks import first_marks
 from esnfed_client.own_model import write_own_report
 from esnfed_core.arrays import Arrays
 from esnfed_core.data.agreement import Agreed, agreed_in, agreeing
 from esnfed_core.data.dataset import Dataset
-from esnfed_core.data.units import Blocks, Units
+from esnfed_core.data.units import Blocks, Units, parts_are_disjoint
 from esnfed_core.errors import Refusal
 from esnfed_core.files import write_atomically
 from esnfed_core.models.cautions import other_units
@@ -48,6 +49,7 @@ class Workspace:
         min_new_records: int = 0,
         customer: str | None = None,
         differing: Collection[str] = (),
+        marks_file: str | None = None,
     ) -> None:
         self.job = self._as_written = job
         self.folder = folder
@@ -68,6 +70,7 @@ class Workspace:
         )
         self.memory: Arrays = {}
         self._differing = differing
+        self._marks_file = marks_file
         self._shortfall = shortfall(folder, job, self.panel)
         if self._shortfall:
             logger.warning("%s", self._shortfall)
@@ -111,11 +114,18 @@ class Workspace:
     def units(self, blocks: Blocks | None) -> Units:
         """What a private run learns from. It reads the whole table even if it resumes another."""
         if blocks not in self._units:
-            terms = self.job, self._readable_panel(), self.job.privacy.ranges, blocks
-            self._units = {
-                blocks: Units.of(*terms, by_customer=self._by_customer, cache_bytes=self.cache_bytes)
-            }
+            n_rows = self.panel.n_rows + self.panel.counts.skipped_rows
+            self._units = {blocks: self._real_units(blocks).padded_to(n_rows)}
         return self._units[blocks]
+
+    def _real_units(self, blocks: Blocks | None) -> Units:
+        job = self.job
+        terms = job, self._readable_panel(), job.privacy.ranges, blocks
+        units = Units.of(*terms, by_customer=self._by_customer, cache_bytes=self.cache_bytes)
+        if self._marks_file and job.data.held_out is not None and parts_are_disjoint(job):
+            path = self.folder / "runs" / self.run_id / self._marks_file
+            return units.holding_out(first_marks(path, units.names.filter(units.marked)))
+        return units
 
     def agree(self, agreed: Agreed) -> None:
         job = agreeing(self._as_written, agreed)
@@ -155,7 +165,10 @@ class Workspace:
             # The hub could not compare this site's units with the others', so the site does.
             notes += other_units(validated, self.panel)
             blocks = validated.about.get("blocks")
-            return write_own_report(folder, files, validated, self.units(blocks and Blocks(**blocks)), notes)
+            self._units = {}
+            units = self._real_units(blocks and Blocks(**blocks))
+            # The hub sees how long this takes, and could leave one unit of its choice in a part.
+            return write_own_report(folder, files, validated, units, notes, min_entities=self.min_records)
         write_own_report(folder, files, validated, self.dataset, notes)
         if isinstance(job.strategy, FromGrams):
             keep_bookmark(folder, job, self.dataset, model.members[0].features, self.bookmark)

@@ -1,6 +1,7 @@
 """A site's records as units of privacy: whole customers, whole entities, or blocks of a single series.
 
 What a unit adds to an answer is computed from its own rows and from public numbers, and from nothing else.
+The hub sees how long an answer takes, and its job decides which rows count. So every row is worked on.
 """
 
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ LARGEST = 1e9
 MAX_UNIT_ROWS = 10_000
 _CHUNK_VALUES = 1 << 21
 _STEPS_TO_REST = 300
+_ROWS_OF_A_BLANK = 16
 
 
 class Blocks(Wire):
@@ -46,7 +48,10 @@ def parts_are_disjoint(study: Study) -> bool:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Examples of whole units. Entity i has those from starts[i] on, at least one, and is in units[i]."""
+    """Examples of whole units. Entity i has those from starts[i] on, at least one, and is in units[i].
+
+    Examples that must add nothing stand as entities of their own, whose unit is UNUSED.
+    """
 
     features: Floats
     targets: Floats
@@ -70,6 +75,7 @@ class Units(Dataset):
 
     names: pl.Series  # of each entity's unit; a unit's entities stand together
     is_series: bool
+    n_blank_rows: int = 0  # at the panel's end
 
     @classmethod
     def of(
@@ -99,6 +105,35 @@ class Units(Dataset):
         names = panel.groups.gather(panel.offsets[:-1])
         return cls(study, panel, cache_bytes=cache_bytes, names=names, is_series=is_series)
 
+    def padded_to(self, n_rows: int) -> Self:
+        """With blank entities in place of the rows that were left out, such as those with no time."""
+        panel, n_blank = self.panel, n_rows - self.panel.n_rows
+        if n_blank <= 0:
+            return self
+        starts = np.arange(panel.n_rows, n_rows, _ROWS_OF_A_BLANK)
+        names = "\n\n" + pl.Series(starts).cast(pl.String)  # as no id begins
+        assert panel.entities is not None
+        padded = Panel(
+            pl.concat([panel.entities, names]),
+            np.concatenate([panel.offsets[:-1], starts, [n_rows]]),
+            pl.concat([panel.times, pl.zeros(n_blank, pl.Int32, eager=True).cast(panel.times.dtype)]),
+            np.pad(panel.inputs, ((0, n_blank), (0, 0))),
+            np.pad(panel.target, (0, n_blank), constant_values=np.nan),
+            None if panel.held_out is None else np.pad(panel.held_out, (0, n_blank)),
+        )
+        return replace(self, panel=padded, names=pl.concat([self.names, names]), n_blank_rows=n_blank)
+
+    def holding_out(self, names: pl.Series) -> Self:
+        """With these units marked, and no others."""
+        marks = np.repeat(self.names.is_in(names.implode()).to_numpy(), np.diff(self.panel.offsets))
+        return replace(self, panel=replace(self.panel, held_out=marks))
+
+    @property
+    def marked(self) -> Flags:
+        """The entities whose unit's last row is marked as held out."""
+        assert self.panel.held_out is not None
+        return self.panel.held_out[self.panel.offsets[np.searchsorted(self.units, self.units, "right")] - 1]
+
     @cached_property
     def units(self) -> Integers:
         """Each entity's."""
@@ -106,19 +141,14 @@ class Units(Dataset):
 
     @cached_property
     def parts(self) -> Integers:
-        """A part may be empty."""
-        return np.where(self.examples.usable, self._dealt, UNUSED)
-
-    @cached_property
-    def _dealt(self) -> Integers:
-        """Each example's part if its target were known: by the hash of its unit's name, or its marks."""
+        """By the hash of each unit's name, or its marks. A part may be empty."""
         study, examples, marked = self.study, self.examples, self.panel.held_out
-        usable, counts = np.ones_like(examples.usable), np.diff(examples.example_offsets)
+        usable, counts = examples.usable, np.diff(examples.example_offsets)
         if marked is not None and parts_are_disjoint(study):
-            marked = marked[self.panel.offsets[np.searchsorted(self.units, self.units, "right")] - 1]
+            marked = self.marked
         elif marked is not None:
             marked, at_the_end = (np.roll(marked, -ahead) for ahead in study.task.target_rows)
-            usable = marked == at_the_end
+            usable = usable & (marked == at_the_end)
         parts, first = (
             cut(np.repeat(hash_ids(self.names), counts), usable, marked, study.validation),
             study.held_out_from,
@@ -136,6 +166,19 @@ class Units(Dataset):
         with np.errstate(all="ignore"):
             return _moderated(super().targets(scaling, chosen))
 
+    def chunk(self, features: Floats, targets: Floats, entities: Integers, chosen: Flags) -> Chunk:
+        """The arguments have a row for each example. Those that are not chosen go last."""
+        order = np.argsort(~chosen, kind="stable")
+        entities, units = entities[order], np.where(chosen, self.units[entities], UNUSED)[order]
+        starts = np.flatnonzero(np.diff(entities, prepend=UNUSED) | np.diff(units, prepend=UNUSED))
+        return Chunk(features[order], targets[order], starts, units[starts])
+
+    def raw(self, features: Floats, targets: Floats, held_out: bool) -> Iterator[Chunk]:
+        """Of one part, from values for each row of the panel."""
+        if len(features):
+            chosen = self.examples.rows_of(self.part(held_out))
+            yield self.chunk(features, targets, self.panel.entity_of_rows(), chosen)
+
     def projected(self, features: FeatureMap, projection: Floats, held_out: bool) -> Iterator[Chunk]:
         """F = Z · projection and Y of one part, a few megabytes at a time. Kept for next time if they fit."""
         chunks = self._projected(features, projection, held_out)
@@ -144,24 +187,20 @@ class Units(Dataset):
         return iter(self.kept((features.digest, projection.tobytes(), held_out), lambda: list(chunks)))
 
     def _projected(self, features: FeatureMap, projection: Floats, held_out: bool) -> Iterator[Chunk]:
-        # Entities with no known target are swept too, or the time taken would tell whether any has one.
-        chosen = self.part(held_out)
-        entities = self.entities_of((self._dealt == self.study.validation.folds) == held_out)
+        chosen, counts = self.part(held_out), np.diff(self.examples.example_offsets)
         width = max(projection.shape[1], features.n_features * features.holds_z)
-        sizes = np.diff(self.examples.example_offsets)[entities] * (width / _CHUNK_VALUES)
-        firsts = np.flatnonzero(np.diff(self.units[entities], prepend=UNUSED, append=UNUSED))
+        firsts = np.flatnonzero(np.diff(self.units, prepend=UNUSED, append=UNUSED))
         # Blocks are short. From rest rather than from zero, a block's states soon match the whole series'.
         rest = _resting_state(features) if self.is_series else None
-        for some in batches(np.diff(np.append(0, np.cumsum(sizes))[firsts])):
-            own, examples, rows = self.piece(features, entities[firsts[some.start] : firsts[some.stop]])
+        for some in batches(np.diff(self.examples.example_offsets[firsts]) * (width / _CHUNK_VALUES)):
+            own, examples, rows = self.piece(features, np.arange(firsts[some.start], firsts[some.stop]))
             if rest is not None:
                 rows = rows._replace(states=np.tile(rest, (len(own), 1)))
-            projected, kept = features.product(rows, projection)[0], np.flatnonzero(chosen[examples])
-            starts = np.searchsorted(examples[kept], self.examples.example_offsets[own])
-            used = np.diff(starts, append=len(kept)) > 0
-            if len(kept):
-                targets = self.targets(features.scaling, examples[kept])
-                yield Chunk(projected[kept], targets, starts[used], self.units[own[used]])
+            projected, targets = (
+                features.product(rows, projection)[0],
+                self.targets(features.scaling, examples),
+            )
+            yield self.chunk(projected, targets, np.repeat(own, counts[own]), chosen[examples])
 
 
 def clock(panel: Panel) -> Integers:

@@ -21,7 +21,7 @@ from esnfed_core.settings import Settings
 from esnfed_protocols.digest import job_digest, without_paths
 from esnfed_protocols.job import Job
 from esnfed_server.run import train
-from support.fallible_sites import Consortium
+from support.fallible_sites import Consortium, StandInHub, assert_refused
 from support.private import RANGES, table_for
 
 EXACT = {
@@ -311,6 +311,26 @@ def test_an_approval_for_two_runs_refuses_the_third(banks):
     with pytest.raises(EsnfedError, match=r"^a refused: .*its approval was for 2 runs"):
         banks.train(EXACT)
     assert [entry.run for entry in AuditLog(banks.folder / "a" / AUDIT_FILE).exact_runs()] == runs
+
+
+def test_a_counted_run_cannot_be_opened_again_on_a_later_export(banks):
+    banks.approve(EXACT, "bc")
+    esnfed("site", "approve", banks.folder / "a", banks.file_of(EXACT), "--yes", "--runs", 1)
+
+    def answer():
+        """Under the same name and nonce each time."""
+        banks.restart(*banks.names)
+        return StandInHub(banks, Job.of(EXACT)).upload("a")
+
+    assert [answer().kind, answer().kind] == ["uploaded"] * 2
+    banks.replace("a", table_for(Job.of(EXACT), 1500, 9))
+    assert_refused(answer(), "its approval was for 1 run")
+
+
+def test_approving_shows_the_columns_that_the_reader_will_take(banks):
+    policy = Policy(require_entity="id", file={"columns": {"A": "salary"}})
+    (banks.folder / "a" / "policy.toml").write_bytes(policy.to_toml())
+    assert "it reads: id, t, salary, b, y" in banks.approve(EXACT, "a")[0]
 
 
 def test_an_approval_ends_after_its_last_day(banks, tables_opened):

@@ -10,13 +10,13 @@ import polars as pl
 import pytest
 
 from esnfed_client.workspace import Workspace
-from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, Units, parts_are_disjoint
+from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, parts_are_disjoint
 from esnfed_core.preparation.changes import Changes
 from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.statistics.base import Features
-from esnfed_core.statistics.noisy.base import NoisyStatistic
+from esnfed_core.statistics.noisy.base import NoisyStatistic, Projected
 from esnfed_core.statistics.noisy.errors import NoisyErrors, RelativeGain
 from esnfed_core.statistics.noisy.gradient import NoisyGradient
 from esnfed_core.statistics.noisy.gram import NoisyGram
@@ -251,13 +251,31 @@ def test_a_huge_unit_leaves_no_rounding_in_the_volatility_of_others(size):
     assert distance(job, query, [workspace_of(job, each, 0) for each in (table, huge)]) <= 1
 
 
-@pytest.mark.parametrize("task", ["classify", "regress"])
-def test_the_rows_that_are_swept_do_not_tell_which_targets_are_known(task, monkeypatch):
-    """Or a hub could make one record the only usable one, and time the answer."""
-    job, swept, piece = private_job(task, entities=True), [], Units.piece
-    monkeypatch.setattr(Units, "piece", lambda *given: swept.append(list(given[2])) or piece(*given))
+@pytest.mark.parametrize("column", ["y", "t", "test"])
+@pytest.mark.parametrize(
+    ("task", "entities"), [(task, entities) for task, entities, flagged in JOBS if flagged]
+)
+def test_every_row_is_worked_on_whichever_of_them_count(task, entities, column):
+    """Or a hub could make one record the only one with a target, a time or a mark, and time the answer."""
+    job = private_job(task, entities, flagged=True)
+    table = table_for(job, 200).with_columns(test=1)
+    for n_kept in (0, 5, 200):
+        kept = table.with_columns(pl.when(pl.int_range(200) < n_kept).then(column))
+        workspace = workspace_of(job, kept, 0)
+        for query in list(any_queries(job, np.random.default_rng(0)))[1:]:
+            units = workspace.units(query.blocks)
+            assert units.panel.n_rows == 200
+            chunks = query.model_copy(update={"held_out": True}).chunks(units)
+            n_examples = len(units.examples.targets) if isinstance(query, Projected) else 200
+            assert sum(len(chunk.features) for chunk in chunks) == n_examples
+
+
+@pytest.mark.parametrize(
+    ("task", "entities"), [(task, entities) for task, entities, flagged in JOBS if flagged]
+)
+def test_rows_with_no_time_add_nothing_to_an_answer(task, entities):
+    job = private_job(task, entities)
     table = table_for(job, 200)
-    gram = next(each for each in any_queries(job, np.random.default_rng(0)) if isinstance(each, NoisyGram))
-    for known in (pl.col("id") >= 0, pl.col("id") == 7, pl.col("id") < 0):
-        workspace_of(job, table.with_columns(y=pl.when(known).then("y")), 0).answer(gram)
-    assert swept == [swept[0]] * 3
+    undated = pl.concat([table, table[:50].with_columns(t=None)])
+    for query in any_queries(job, np.random.default_rng(0)):
+        assert cost_of(job, query, [workspace_of(job, each, 0) for each in (table, undated)]) < 1e-9

@@ -12,15 +12,18 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from esnfed_cli.main import app
+from esnfed_client import release
 from esnfed_client.guards import ledger
 from esnfed_client.guards.ledger import LEDGER_FILE, Ledger
 from esnfed_client.guards.policy import Policy
 from esnfed_core.data.units import Blocks
 from esnfed_core.errors import EsnfedError, Refusal
+from esnfed_core.models.results import OWN_SCORES_FILE
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.statistics.base import Features
 from esnfed_core.statistics.noisy.gram import NoisyGram
+from esnfed_core.statistics.noisy.magnitudes import Magnitudes
 from esnfed_core.statistics.noisy.spacing import Spacing
 from esnfed_protocols import messages as m
 from esnfed_protocols.privacy import rho_of
@@ -137,7 +140,6 @@ def test_held_out_units_have_a_budget_of_their_own_only_within_one_cut(tmp_path)
 
 
 def test_what_a_run_left_unspent_cannot_be_saved_for_a_later_export(tmp_path, monkeypatch):
-    """By then other units are marked, and one could pay for both parts."""
     job = private_job("classify", flagged=True, federation=QUICK)
     consortium, query = consortium_of(tmp_path, job=job), Spacing(share=0.1)
     consortium.sum_once(job, query)
@@ -152,6 +154,36 @@ def test_what_a_run_left_unspent_cannot_be_saved_for_a_later_export(tmp_path, mo
         consortium.sum_once(job, query)
     with consortium.federation(job, "another") as federation:
         federation.sum(query)
+
+
+def test_a_unit_stays_in_its_part_when_an_export_changes_its_mark(tmp_path, monkeypatch):
+    """Or it would pay for both parts' answers, and the run is charged for one."""
+    monkeypatch.setattr(release, "with_noise", lambda values, deviation: values)
+    job = private_job("classify", flagged=True, federation=QUICK)
+    consortium, query = consortium_of(tmp_path, job=job), Magnitudes(share=0.4, columns=("a",))
+
+    def n_units(run, held_out):
+        with consortium.federation(job, run) as federation:
+            counts = federation.sum(query.model_copy(update={"held_out": held_out}))["counts"]
+        return round(counts.sum())
+
+    marked = n_units("run", held_out=True)
+    for name, table in consortium.tables.items():
+        consortium.replace(name, table.with_columns(test=~pl.col("test")))
+    assert (n_units("run", held_out=False), n_units("run", held_out=True)) == (120 - marked, marked)
+    assert n_units("next", held_out=False) == marked == 42
+
+
+@pytest.mark.parametrize("part", ["training", "held-out"])
+def test_a_site_fits_no_model_of_its_own_for_the_sake_of_one_unit(tmp_path, part):
+    """The hub can choose that unit, and would see the time that the fit takes."""
+    job = private_job(entities=True, flagged=True, federation=QUICK)
+    consortium = consortium_of(tmp_path, job=job)
+    marks = (pl.col("id") == 7) ^ (part == "training")
+    consortium.replace("a", consortium.tables["a"].with_columns(test=marks))
+    train(job, consortium, consortium.roster, tmp_path / "out", run_id="run")
+    scores = [json.loads((tmp_path / name / "runs/run" / OWN_SCORES_FILE).read_text()) for name in "ab"]
+    assert [each is None for each in scores] == [True, False]
 
 
 def test_rows_held_out_of_units_that_also_train_share_the_budget(tmp_path):

@@ -28,7 +28,7 @@ class Approval(BaseModel):
     settings: dict[str, Any]
     most_runs: int | None = None
     until: date | None = None  # its last day, by the site's clock
-    runs: list[str] = []  # those that have been answered, if there is a limit
+    runs: list[str] = []  # those that have been answered, each with its data's tag, if there is a limit
 
     @property
     def limits(self) -> str:
@@ -40,10 +40,11 @@ class Approval(BaseModel):
         return ", ".join([*runs, *([f"to {self.until}"] if self.until else [])]) or "no limit"
 
     def lapse(self, run: str) -> str | None:
-        """Why it does not cover this run, if it does not."""
+        """Why it does not cover this run, if it does not. Until the table is read, `run` lacks the tag."""
         if self.until and date.today() > self.until:
             return f"its approval ended on {self.until}"
-        if self.most_runs is not None and run not in self.runs and len(self.runs) >= self.most_runs:
+        is_counted = any(each.startswith(run) for each in self.runs)
+        if self.most_runs is not None and not is_counted and len(self.runs) >= self.most_runs:
             return f"its approval was for {self.most_runs} run{'s' * (self.most_runs > 1)}"
         return None
 
@@ -56,11 +57,15 @@ class Approvals:
     def __contains__(self, digest: str) -> bool:
         return self._find(digest) is not None
 
-    def admits(self, digest: str, run: str, *, answering: bool) -> bool:
-        """A run counts against a limit from its first answer, so a dry run or a failed opening is free."""
+    def admits(self, digest: str, run: str, data_tag: bytes | None = None) -> bool:
+        """With `data_tag`, the run is about to answer, and counts. So a dry run or a failed opening is free.
+
+        The hub names its runs, so one that goes on with other data counts again.
+        """
+        run = f"{run} {(data_tag or b'')[:8].hex()}"
         if (approval := self._find(digest)) is None:
             return False
-        if answering and approval.most_runs is not None and run not in approval.runs:
+        if data_tag is not None and approval.most_runs is not None and run not in approval.runs:
             with self._lock():
                 if (approval := self._find(digest)) is None:
                     return False

@@ -19,7 +19,7 @@ from esnfed_protocols.privacy import PrivacySettings, epsilon_of, rho_of
 LEDGER_FILE = "ledger.json"
 _VERSION = 2
 _ROUNDING = 1e-9
-# A later export may mark other units as held out, and one unit could then be in both parts' answers.
+# A charge is for the table of its day. What it leaves cannot be saved for later exports.
 _HOURS_TO_SPEND = 12
 
 

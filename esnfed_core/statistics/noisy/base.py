@@ -21,6 +21,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.reservoir.weights import ACTIVATIONS
 from esnfed_core.statistics.base import Answer, Features, Statistic, require
+from esnfed_core.tasks.splits import UNUSED
 from esnfed_core.wire import WireFloats
 
 MAX_DIRECTIONS = 512
@@ -85,12 +86,12 @@ class Term(NamedTuple):
 
 
 def clipped(terms: dict[str, Term], units: Integers) -> Answer:
-    """`units` names each entity's. Those of one unit share what a single entity may add."""
+    """`units` names each entity's, or is UNUSED. Those of one unit share what a single entity may add."""
     assert sum((term.clip * term.weight) ** 2 for term in terms.values()) <= 1 + 1e-12
     owners = np.unique(units, return_inverse=True)[1]
     answer = {}
     for name, term in terms.items():
-        multipliers = term.clip / np.maximum(term.norms, term.clip)
+        multipliers = (units != UNUSED) * term.clip / np.maximum(term.norms, term.clip)
         multipliers /= np.maximum(np.bincount(owners, multipliers * term.norms / term.clip), 1)[owners]
         answer[name] = term.weight * term.total(multipliers)
     return answer

@@ -33,12 +33,11 @@ class Magnitudes(ClippedStatistic):
         return float(len(self.columns) ** -0.5)
 
     def chunks(self, units: Units) -> Iterator[Chunk]:
-        panel, data, chosen = units.panel, units.study.data, units.part(self.held_out)
-        entities, rows = units.entities_of(chosen), np.flatnonzero(units.examples.rows_of(chosen))
+        panel, data = units.panel, units.study.data
         values = {data.target: panel.target} | dict(zip(data.columns, panel.inputs.T, strict=True))
-        if len(rows):
-            table = np.column_stack([values[name][rows] for name in self.columns])
-            yield Chunk(table, table, np.searchsorted(rows, panel.offsets[entities]), units.units[entities])
+        return units.raw(
+            np.column_stack([values[name] for name in self.columns]), panel.target, self.held_out
+        )
 
     def terms(self, chunk: Chunk, study: Study) -> dict[str, Term]:
         def total(multipliers: Floats) -> Floats:

@@ -39,16 +39,13 @@ class Marginals(ClippedStatistic):
 
     def chunks(self, units: Units) -> Iterator[Chunk]:
         """Of raw rows, each with its example's target."""
-        examples, chosen = units.examples, units.part(self.held_out)
-        entities, rows = units.entities_of(chosen), np.flatnonzero(examples.rows_of(chosen))
+        examples = units.examples
         targets = (
             np.repeat(examples.targets, np.diff(examples.offsets))
             if examples.per_entity
             else examples.targets
         )
-        starts = np.searchsorted(rows, examples.offsets[entities])
-        if len(rows):
-            yield Chunk(examples.inputs[rows], targets[rows], starts, units.units[entities])
+        return units.raw(examples.inputs, targets, self.held_out)
 
     def terms(self, chunk: Chunk, study: Study) -> dict[str, Term]:
         lengths, labels, weight = chunk.lengths, study.task.labels, self.weight

@@ -29,6 +29,7 @@ class Spacing(NoisyStatistic):
         # An entity's many times would each count, so only a single series has a spacing.
         if not (isinstance(dataset, Units) and dataset.is_series):
             return self.zeros(dataset.study)
-        gaps = np.diff(clock(dataset.panel)).view(np.uint64)
+        times = clock(dataset.panel)[: dataset.panel.n_rows - dataset.n_blank_rows]
+        gaps = np.diff(times).view(np.uint64)
         bins = np.rint(GAP_BINS_PER_OCTAVE * np.log2(gaps)).astype(np.int64).clip(0, GAP_BINS - 1)
         return {"gaps": np.bincount(bins, minlength=GAP_BINS).astype(np.float64)}
