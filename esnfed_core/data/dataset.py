@@ -114,12 +114,16 @@ class Dataset:
         return scaling.inputs(rows)
 
     def batches(self, entities: Integers, scaling: Scaling, n_features: int = 0) -> Iterator[Integers]:
-        """As many of them at a time as can be held with their prepared columns, and so many columns of Z."""
-        loads = np.diff(self.examples.offsets)[entities] * (scaling.width / _INPUT_VALUES)
+        """As many of them at a time as can be held."""
+        return (entities[some] for some in batches(self.loads(entities, scaling, n_features)))
+
+    def loads(self, entities: Integers, scaling: Scaling, n_features: int) -> Floats:
+        """Each one's share of what can be held, with its prepared columns and so many columns of Z."""
+        loads: Floats = np.diff(self.examples.offsets)[entities] * (scaling.width / _INPUT_VALUES)
         loads += scaling.memory_width / _INPUT_VALUES
         if n_features:
             loads += np.diff(self.examples.example_offsets)[entities] * (n_features / _FEATURE_VALUES)
-        return (entities[some] for some in batches(loads))
+        return loads
 
     def history(self, scaling: Scaling, entities: Integers) -> tuple[Integers, RawRows]:
         """These entities' rows, and what preparation reads of them."""

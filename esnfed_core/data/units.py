@@ -29,7 +29,6 @@ from esnfed_core.wire import Wire
 LARGEST = 1e9
 # A unit is read up to its last so many rows, so that no unit's length can exhaust a site's memory.
 MAX_UNIT_ROWS = 10_000
-_CHUNK_VALUES = 1 << 21
 _STEPS_TO_REST = 300
 _ROWS_OF_A_BLANK = 16
 
@@ -189,10 +188,11 @@ class Units(Dataset):
     def _projected(self, features: FeatureMap, projection: Floats, held_out: bool) -> Iterator[Chunk]:
         chosen, counts = self.part(held_out), np.diff(self.examples.example_offsets)
         width = max(projection.shape[1], features.n_features * features.holds_z)
+        loads = self.loads(np.arange(len(counts)), features.scaling, width)
         firsts = np.flatnonzero(np.diff(self.units, prepend=UNUSED, append=UNUSED))
         # Blocks are short. From rest rather than from zero, a block's states soon match the whole series'.
         rest = _resting_state(features) if self.is_series else None
-        for some in batches(np.diff(self.examples.example_offsets[firsts]) * (width / _CHUNK_VALUES)):
+        for some in batches(np.bincount(self.units, loads)):
             own, examples, rows = self.piece(features, np.arange(firsts[some.start], firsts[some.stop]))
             if rest is not None:
                 rows = rows._replace(states=np.tile(rest, (len(own), 1)))

@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 
 from esnfed_client.workspace import Workspace
-from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, parts_are_disjoint
+from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, Units, parts_are_disjoint
+from esnfed_core.features.length import Length
 from esnfed_core.preparation.changes import Changes
 from esnfed_core.preparation.recipe import Recipe
 from esnfed_core.preparation.scaling import Scaling
@@ -279,3 +280,17 @@ def test_rows_with_no_time_add_nothing_to_an_answer(task, entities):
     undated = pl.concat([table, table[:50].with_columns(t=None)])
     for query in any_queries(job, np.random.default_rng(0)):
         assert cost_of(job, query, [workspace_of(job, each, 0) for each in (table, undated)]) < 1e-9
+
+
+def test_few_features_of_many_prepared_columns_do_not_make_a_site_hold_them_all(monkeypatch):
+    data = {"entity": "id", "time": "t", "categories": {"a": list(range(1999))}, "target": "y"}
+    job, sizes, piece = private_job("classify", data=data, privacy={"ranges": {}}), [], Units.piece
+    monkeypatch.setattr(
+        Units, "piece", lambda *given: (made := piece(*given), sizes.append(made.rows.inputs.size))[0]
+    )
+    features = Features.of(Length(job.unscaled(), "both", 5.0))
+    query = NoisyGram(
+        share=1, features=features, projection=np.ones((15, 1)), clip=1, probe=0, target_weight=1
+    )
+    workspace_of(job, table_for(job, 15_000), 0).answer(query)
+    assert max(sizes) < sum(sizes) / 3
