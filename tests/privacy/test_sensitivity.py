@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 from esnfed_client.workspace import Workspace
+from esnfed_core.data.agreement import agreeing
 from esnfed_core.data.units import MAX_UNIT_ROWS, Blocks, Units, parts_are_disjoint
 from esnfed_core.features.length import Length
 from esnfed_core.preparation.changes import Changes
@@ -294,3 +295,20 @@ def test_few_features_of_many_prepared_columns_do_not_make_a_site_hold_them_all(
     )
     workspace_of(job, table_for(job, 15_000), 0).answer(query)
     assert max(sizes) < sum(sizes) / 3
+
+
+@pytest.mark.parametrize(
+    ("task", "tables", "agreed"),
+    [
+        ("hazard", {"validation": {"from": 4}}, {"data": {"period": "week"}}),
+        ("level", {}, {"data": {"period": "day"}, "task": {"season": 7, "scale": "own", "clip": 1e-300}}),
+    ],
+)
+def test_nor_does_one_under_a_split_in_time_or_keys_that_the_hub_fills_in(task, tables, agreed):
+    written, rng = private_job(task, **tables), np.random.default_rng(0)
+    job, table = agreeing(written, agreed), table_for(written, 280, length=7)
+    assert parts_are_disjoint(job) == parts_are_disjoint(written) == (not tables)
+    for _ in range(8):
+        workspaces = [workspace_of(written, each, 0) for each in (table, any_neighbour(job, table, rng))]
+        for query in any_queries(job, rng):
+            assert cost_of(job, query.model_copy(update={"agreed": agreed}), workspaces) <= 1 + 1e-9
