@@ -130,7 +130,7 @@ class Approvals:
 
     def _lock(self) -> FileLock:
         """So that counting a run cannot bring back an approval that is being withdrawn."""
-        return FileLock(self._folder.with_suffix(".lock"), mode=0o600)
+        return FileLock(self._folder.with_suffix(".lock"))
 
     def _path(self, digest: str) -> Path:
         return self._folder / f"{digest}.json"

@@ -21,7 +21,7 @@ class _Marks(BaseModel):
 
 def first_marks(path: Path, held_out: pl.Series) -> pl.Series:
     """The names in the file, which are these unless it is there already."""
-    with FileLock(path.with_suffix(".lock"), mode=0o600):
+    with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             marks = _Marks(held_out=held_out.to_list())
             write_atomically({path: marks.model_dump_json().encode()}, private=True)
