@@ -95,8 +95,8 @@ def test_with_a_penalty_it_is_the_pooled_logistic_regression():
     dataset = Dataset(model.study, read_panel(SMALL, model.data, classes=(0, 1)))
     features, weights = model.members[0].features, model.members[0].weights
     z = dataset.scores(features, np.eye(features.n_features))
-    for outcomes, own in zip(model.task.outcomes(dataset.examples).T, weights.T, strict=True):
-        known = ~np.isnan(outcomes)
+    for outcomes, own in zip(dataset.targets(model.scaling).T, weights.T, strict=True):
+        known = outcomes >= 0
         oracle = LogisticRegression(C=1 / 5, solver="newton-cholesky", tol=1e-10).fit(
             z[known, 1:], outcomes[known]
         )
