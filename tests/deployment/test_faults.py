@@ -14,6 +14,7 @@ from esnfed_client.guards.ledger import LEDGER_FILE
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.provision import renew_hub
 from esnfed_deploy.trial import HUB
+from esnfed_deploy.verifying.verify import verify
 from support.consortium import NAMES, PATIENCE, Running, assert_same_as_local, make_job, wait_until
 from support.networks import FAR_HOST, Relay, enter_namespace, far_away
 
@@ -126,7 +127,10 @@ def test_a_killed_hub_resumes_from_its_checkpoint_to_the_same_model(running, tmp
     training.result(PATIENCE)
     assert running.said("Resuming from the checkpoint")
     assert_same_as_local(tmp_path, LONG, NAMES)
-    sums = json.loads((tmp_path / "run.json").read_text())["sums"]
+    record = json.loads((tmp_path / "run.json").read_text())
+    sums, folders = record["sums"], [site.folder for site in running.sites.values()]
+    verdict = verify(running.hub.folder, record["run"], LONG, folders, tolerance=0)
+    assert (verdict.n_sums, verdict.delivered) == (sums, set(NAMES))
     assert len(uploads(running, "bank-d")) - before == sums + 1, "only the interrupted sum is asked again"
 
 

@@ -93,6 +93,8 @@ class Evidence:
         # Each entry is taken out when the transcript accounts for it.
         self._logged: dict[str, defaultdict[bytes, list[Entry]]] = {}
         for name, entries in sites.entries(self.run).items():
+            if not all(entry.signature for entry in entries):
+                raise Breach(f"{name}'s log of this run is not signed, so it was rewritten.")
             self._logged[name] = defaultdict(list)
             for entry in entries:
                 self._logged[name][bytes.fromhex(entry.request_sha256)].append(entry)
@@ -129,6 +131,8 @@ class Evidence:
             self.opening = request
         if self.opening is None or self.opening.roster != self.roster.fingerprint:
             raise Breach("The transcript does not begin by opening a run for its roster, so it was altered.")
+        if isinstance(request, m.Check):
+            raise Breach(f"Step {request.step}: the hub sounded the sites out on a job, within this run.")
         if isinstance(request, m.Open) and m.run_context(request) != m.run_context(self.opening):
             raise Breach(f"Step {request.step}: the hub opened another run under the same name.")
         if request.run != self.run or not hub_signed(self.opening.hub_key, self.run, Seal.of(record.request)):
