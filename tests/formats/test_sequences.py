@@ -3,11 +3,14 @@
 from pathlib import Path
 
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from esnfed_core import load_model
 
 FOLDER = Path(__file__).with_name("v2") / "sequences"
+# The stored rows are few, and so unlike the training data.
+pytestmark = pytest.mark.filterwarnings("ignore::esnfed_core.errors.EsnfedWarning")
 
 
 def test_a_seasonal_forecast_goes_on_from_its_state():
