@@ -80,6 +80,13 @@ class Policy(SettingsFile):
             raise ValueError("customer groups the entities of a long table. Set require_entity too.")
         return self
 
+    @model_validator(mode="after")
+    def _check_placing(self) -> Self:
+        # A line that is added at the end of the file falls into its last table.
+        for key in self.file.columns.keys() & {"require_entity", "require_time"}:
+            raise ValueError(f"{key} stands under [file.columns]. Move it to the top of the file.")
+        return self
+
     @field_validator("summed_queries", "unsummed_queries")
     @classmethod
     def _refuse_unknown_kinds(cls, kinds: tuple[str, ...] | None, info: Any) -> tuple[str, ...] | None:
