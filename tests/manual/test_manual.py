@@ -11,6 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from esnfed_client.guards.policy import _query_kinds
 from esnfed_protocols.job import Job
 
 ROOT = Path(__file__).parents[2]
@@ -59,8 +60,15 @@ def test_the_code_runs(desk, page):
 
 def test_every_whole_job_is_valid():
     tables = [tomllib.loads(block) for page in PAGES for block in blocks(page, "toml")]
+    tables += [tomllib.loads(job.read_text()) for job in (ROOT / "examples").glob("*.toml")]
     jobs = [Job.of(table) for table in tables if {"data", "task"} <= table.keys()]
-    assert len(jobs) >= 3
+    assert len(jobs) >= 5
+
+
+def test_every_kind_of_query_is_listed():
+    listed = (ROOT / "docs/security.md").read_text().partition("### Query kinds")[2].partition("\n## ")[0]
+    for kind in (*_query_kinds(summed=True), *_query_kinds(summed=False)):
+        assert f"`{kind}`" in listed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
