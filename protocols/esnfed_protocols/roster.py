@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -50,11 +51,17 @@ class Roster:
 
     def signed(self, name: str, statement: bytes, signature: bytes) -> bool:
         """Whether `name` is on the roster and signed this statement."""
-        try:
-            Ed25519PublicKey.from_public_bytes(self.keys[name]).verify(signature, statement)
-        except (KeyError, InvalidSignature):
-            return False
-        return True
+        return name in self.keys and _verifies(self.keys[name], statement, signature)
+
+
+# Simulated sites share a process, and each checks every peer's key for a run.
+@lru_cache(maxsize=512)
+def _verifies(key: bytes, statement: bytes, signature: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(key).verify(signature, statement)
+    except InvalidSignature:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
