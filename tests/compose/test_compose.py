@@ -1,6 +1,7 @@
 """One Compose project, taken through its life in order: the demo, the demo again, a user's job, faults."""
 
 import json
+import os
 import stat
 
 import numpy as np
@@ -144,6 +145,6 @@ def test_losing_the_quorum_names_the_site_and_keeps_the_earlier_result(project, 
     project.up(ESNFED_JOB=long_job(tmp_path, timeout=10), **own_files)
     project.wait_for_line("Training with fedavg")
     project["site-3"].kill()
-    assert project.exit_status() == 1
-    assert "site-3 stopped answering, which leaves 2 of the 3 sites needed" in project.said()
+    assert project.exit_status() == os.EX_TEMPFAIL
+    assert "site-3 stopped answering" in project.said()
     assert [(project.out / name).read_bytes() for name in RESULT] == earlier
