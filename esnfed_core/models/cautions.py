@@ -20,7 +20,9 @@ def caution(model: Readouts, panel: Panel, seen: Integers | int = 0) -> None:
     """`seen` counts each history's earlier rows, when scoring goes on from a state."""
     lengths: Integers = panel.offsets[1:] - panel.offsets[:-1] + seen
     if panel.n_rows:
-        for note in (*_short_histories(model, lengths), *other_units(model, panel)):
+        # A private run that fell back heeds no input, and what it knows of their sizes may be noise.
+        heeds_inputs = any(member.weights[1:].any() for member in model.members)
+        for note in (*_short_histories(model, lengths), *(other_units(model, panel) if heeds_inputs else ())):
             warnings.warn(note, EsnfedWarning, stacklevel=4)
 
 

@@ -66,6 +66,7 @@ def test_penalties_act():
     assert np.abs(weights(name="ridge", l2=1e9)[1:]).max() < 1e-3
 
 
+@pytest.mark.filterwarnings("error:.*Check their units")
 @pytest.mark.parametrize(
     ("task", "n_sites"), [("classify", 1), ("regress", 2), ("level", 3), ("volatility", 1)]
 )
