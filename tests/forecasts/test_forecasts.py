@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from esnfed_core.data.dataset import Dataset
+from esnfed_core.errors import EsnfedWarning
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_simulations import simulate
@@ -65,7 +66,9 @@ def test_daily_scoring_resumes_from_a_saved_state(trained, tmp_path):
     model, frame = trained
     frame = frame[:300].with_columns(other=pl.when(pl.col("t") != 200).then("other"))
     scorer = model.scorer()
-    pieces = [scorer.score(frame[:5]), scorer.score(frame[5:200])]
+    with pytest.warns(EsnfedWarning, match="too short to warm"):
+        pieces = [scorer.score(frame[:5])]
+    pieces.append(scorer.score(frame[5:200]))
     scorer.save(tmp_path / "state")
     scorer = model.scorer(tmp_path / "state")
     pieces += [scorer.score(frame[200:201]), scorer.score(frame)]

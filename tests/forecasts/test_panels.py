@@ -148,9 +148,13 @@ def test_month_by_month_scoring_gives_what_the_whole_history_does(tmp_path):
     frame = frame.with_columns(pl.when(pl.col("t") != MONTHS[102]).then(pl.col("v")))
     job = panel_job(horizons=HORIZONS)
     job["data"]["inputs"] = ["x"]
-    model, pieces = simulate(job, frame).model, []
+    model = simulate(job, frame).model
     model.scorer().save(tmp_path / "state")
-    for first, last in ((0, 0), (1, 100), (101, 101), (102, 102), (103, 119)):
+    scorer = model.scorer(tmp_path / "state")
+    with pytest.warns(EsnfedWarning, match="too short to warm"):
+        pieces = [scorer.score(frame.filter(t=MONTHS[0]))]
+    scorer.save(tmp_path / "state")
+    for first, last in ((1, 100), (101, 101), (102, 102), (103, 119)):
         scorer = model.scorer(tmp_path / "state")
         pieces.append(scorer.score(frame.filter(pl.col("t").is_between(MONTHS[first], MONTHS[last]))))
         scorer.save(tmp_path / "state")

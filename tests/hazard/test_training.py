@@ -198,6 +198,8 @@ def test_a_private_run_ranks_and_is_about_calibrated(fresh, validation):
     json.dumps(run.record, allow_nan=False)
 
 
+# At this ε the survey is noise, and now and then a direction passes by chance.
+@pytest.mark.filterwarnings("ignore::esnfed_core.errors.EsnfedWarning")
 def test_a_private_run_with_nothing_to_find_gives_the_base_rate():
     settings = job({"until": END}, {"period": "quarter"}, privacy={"epsilon": 0.05})
     run = simulate(settings, SMALL, sites=3)

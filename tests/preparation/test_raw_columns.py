@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from esnfed_core.datasets import load_credit_default, rossler
-from esnfed_core.errors import EsnfedError
+from esnfed_core.errors import EsnfedError, EsnfedWarning
 from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations import simulate
 from support.samples import CREDIT_COLUMNS, NARMA_JOB, forecast_job, narma_frame, series_frame
@@ -176,7 +176,8 @@ def test_a_spike_that_training_never_saw_is_followed_and_a_jump_is_not():
     assert scored["outside_range"].max() == 1
     assert (scored["prediction"] - frame["y"][4000:]).abs().max() < 0.01
     scorer = model.scorer()
-    daily = pl.concat(scorer.score(frame[: end + 50]) for end in range(3950, 5000, 50))[4000:]
+    with pytest.warns(EsnfedWarning, match="'z' lie far outside"):
+        daily = pl.concat(scorer.score(frame[: end + 50]) for end in range(3950, 5000, 50))[4000:]
     np.testing.assert_allclose(daily["prediction"], scored["prediction"], atol=1e-9)
     coded = frame.with_columns(z=pl.when(pl.col("t") >= 3000).then(9999).otherwise("z"))
     assert (model.predict(coded)["prediction"] - frame["y"]).abs().max() < 0.1
