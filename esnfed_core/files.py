@@ -3,15 +3,19 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from esnfed_core.errors import EsnfedError
 
 
-def write_atomically(contents: Mapping[Path, bytes], *, private: bool | Collection[Path] = False) -> None:
+def write_atomically(
+    contents: Mapping[Path, bytes | Callable[[Path], None]], *, private: bool | Collection[Path] = False
+) -> None:
     """Replace these files, and touch none of them until all are on the disk.
 
+    A content that is too large to copy can be a function that writes it to a path.
     `private` makes all of them, or those listed, readable by their owner alone.
     """
     secret = contents if private is True else private or ()
@@ -24,9 +28,11 @@ def write_atomically(contents: Mapping[Path, bytes], *, private: bool | Collecti
             draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
             draft.touch(0o600 if path in secret else 0o666, exist_ok=False)
             drafts[path] = draft
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
+            if callable(content):
+                content(draft)
+            else:
+                draft.write_bytes(content)
+            with draft.open("rb+") as file:
                 os.fsync(file.fileno())
         for path, draft in drafts.items():
             draft.replace(path)
@@ -69,7 +75,13 @@ def _sync_folder(folder: Path) -> None:
 
 
 def read_file(path: str | Path) -> bytes:
-    try:
+    with reading(path):
         return Path(path).read_bytes()
+
+
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise EsnfedError(f"Cannot read {path}: {error.strerror}. Check the path and its owner.") from None

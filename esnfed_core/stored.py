@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from esnfed_core.arrays import Arrays
 from esnfed_core.errors import EsnfedError
+from esnfed_core.files import reading, write_atomically
 
 _HEADER_LENGTH_BYTES = 8
 
@@ -18,20 +20,56 @@ T = TypeVar("T")
 
 
 def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Arrays) -> bytes:
+    return safetensors.numpy.save(*_described(kind, version, header, arrays))
+
+
+def save_privately(path: Path, kind: str, version: int, header: Mapping[str, Any], arrays: Arrays) -> None:
+    """What `pack` gives, with no copy in memory."""
+    arrays, metadata = _described(kind, version, header, arrays)
+    try:
+        write_atomically(
+            {path: lambda draft: safetensors.numpy.save_file(arrays, draft, metadata)}, private=True
+        )
+    except SafetensorError as error:
+        raise EsnfedError(f"Cannot write {path}: {error}. Check the disk's free space.") from None
+
+
+def _described(
+    kind: str, version: int, header: Mapping[str, Any], arrays: Arrays
+) -> tuple[Arrays, dict[str, str]]:
     arrays = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
     about = {"format": kind, "version": version, "header": header, "sha256": _checksum(header, arrays)}
     # One metadata key, because safetensors writes several in an order that varies between processes.
-    return safetensors.numpy.save(arrays, {"esnfed": json.dumps(about, allow_nan=False)})
+    return arrays, {"esnfed": json.dumps(about, allow_nan=False)}
 
 
 def unpack(content: bytes, kind: str, version: int, origin: str) -> tuple[dict[str, Any], Arrays]:
-    damaged = EsnfedError(f"{origin} is cut short, damaged, or no esnfed {kind} file. Copy or make it again.")
-    try:
+    def read() -> tuple[Mapping[str, str], Arrays]:
         arrays = safetensors.numpy.load(content)
         # safetensors gives metadata for paths only; its header is a length and then JSON.
         length = int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
         table = json.loads(content[_HEADER_LENGTH_BYTES : _HEADER_LENGTH_BYTES + length])
-        about = json.loads(table["__metadata__"]["esnfed"])
+        return table["__metadata__"], arrays
+
+    return _checked(read, kind, version, origin)
+
+
+def load(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:
+    def read() -> tuple[Mapping[str, str], Arrays]:
+        # Python's own open says why a file cannot be read, which safetensors' does not.
+        with reading(path), path.open("rb"), safe_open(path, "numpy") as file:
+            return file.metadata(), {name: file.get_tensor(name) for name in file.offset_keys()}
+
+    return _checked(read, kind, version, str(path))
+
+
+def _checked(
+    read: Callable[[], tuple[Mapping[str, str], Arrays]], kind: str, version: int, origin: str
+) -> tuple[dict[str, Any], Arrays]:
+    damaged = EsnfedError(f"{origin} is cut short, damaged, or no esnfed {kind} file. Copy or make it again.")
+    try:
+        metadata, arrays = read()
+        about = json.loads(metadata["esnfed"])
         is_newer = about["format"] == kind and about["version"] > version
         is_whole = about["format"] == kind and about["sha256"] == _checksum(about["header"], arrays)
     except (SafetensorError, ValueError, KeyError, TypeError, RecursionError):

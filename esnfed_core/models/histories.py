@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from esnfed_core import stored
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
-from esnfed_core.files import read_file, write_atomically
 from esnfed_core.models.readouts import Readouts
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.forecast import Forecast
@@ -115,20 +114,20 @@ class Histories:
         arrays = {str(at): array[: len(self._places)] for at, array in enumerate(self._arrays)}
         # A header cannot hold millions of ids.
         arrays["ids"] = np.frombuffer(json.dumps(list(self._places)).encode(), np.uint8)
-        write_atomically({path: stored.pack("state", FORMAT_VERSION, header, arrays)}, private=True)
+        stored.save_privately(path, "state", FORMAT_VERSION, header, arrays)
 
     @classmethod
     def load(cls, model: Readouts, path: Path) -> Self:
-        header, arrays = stored.unpack(read_file(path), "state", FORMAT_VERSION, str(path))
+        header, arrays = stored.load(path, "state", FORMAT_VERSION)
         if header["model"] != _fingerprint(model):
             raise EsnfedError(f"{path} belongs to another model. Score all rows into a new state file.")
         histories = cls(model)
         # Format 1 kept the ids in its header.
         ids = json.loads(arrays.pop("ids").tobytes()) if "ids" in arrays else header["entities"]
         histories._places = {entity: place for place, entity in enumerate(ids)}
-        known = History.from_list([arrays[str(at)].copy() for at in range(len(arrays))])
-        recent = model.scaling.blank_memory(len(known.seen))
-        if known.recent.shape != recent.shape:
+        known = History.from_list([arrays[str(at)] for at in range(len(arrays))])
+        if known.recent.shape[1] != model.scaling.memory_width:
+            recent = model.scaling.blank_memory(len(known.seen))
             for name, last in zip(model.data.columns, known.recent.T, strict=True):
                 recent[:, np.equal(model.study.input_names, name)] = last[:, None]
             known.recent = recent
@@ -140,8 +139,9 @@ class Histories:
         """Each entity's row in the arrays, which grow to make room for new ones."""
         names = [""] * panel.n_entities if panel.entities is None else panel.entities.to_list()
         places = np.array([self._places.setdefault(name, len(self._places)) for name in names], np.int64)
-        if len(self._places) > len(self._arrays[0]):
-            room = History.blank(self._model, len(self._places)).to_list()
+        if (lacking := len(self._places) - len(self._arrays[0])) > 0:
+            # Spare room, so that entities that come one by one do not each cost a copy of all.
+            room = History.blank(self._model, max(lacking, len(self._places) // 16)).to_list()
             self._arrays = [np.concatenate(pair) for pair in zip(self._arrays, room, strict=True)]
         return places
 

@@ -214,6 +214,14 @@ class Hazard(ProbabilityTask):
             ends.append(last_observed(known))
         return min(ends, default=np.iinfo(np.int32).min) + (self.event == "next")
 
+    def blank_signals(self, data: DataSettings, n_entities: int) -> Floats:
+        """The period of the default that an entity's last row announced."""
+        return np.full((n_entities, 1), np.nan)
+
+    @property
+    def n_pending(self) -> int:
+        return 0
+
     def washouts(self, lengths: Integers) -> Integers:
         return np.zeros_like(lengths)
 
