@@ -28,10 +28,9 @@ def outcomes_of(histories, **task):
     keys = zip(
         dataset.panel.entities.gather(dataset.panel.entity_of_rows()), dataset.panel.times, strict=True
     )
-    windows = dataset.study.task.outcomes(dataset.examples)
+    windows = dataset.study.task.encode(dataset.examples.targets, None)
     return {
-        key: ["-" if np.isnan(each) else int(each) for each in row]
-        for key, row in zip(keys, windows, strict=True)
+        key: ["-" if each < 0 else int(each) for each in row] for key, row in zip(keys, windows, strict=True)
     }
 
 
