@@ -26,9 +26,9 @@ def fetch(
     folder: HubFolder, run: RunName, out: Annotated[Path, typer.Option(help="Where the result goes.")]
 ) -> None:
     """Copy a past run's result."""
-    from esnfed_deploy.history import History
+    from esnfed_deploy.history import RunHistory
 
-    History(hub_kit(folder)).copy_result(run, out)
+    RunHistory(hub_kit(folder)).copy_result(run, out)
     print(f"The model, run.json and report.html are in {out}.")
 
 
@@ -36,12 +36,12 @@ def delete(folder: HubFolder, run: RunName) -> None:
     """Delete a run's job, result and transcript."""
     import shutil
 
-    from esnfed_deploy.history import History
+    from esnfed_deploy.history import RunHistory
 
     kit = hub_kit(folder)
     if run in _active(kit):
         raise EsnfedError(f"Run {run} has not ended. Stop it first, with `esnfed stop`.")
-    shutil.rmtree(History(kit).folder_of(run))
+    shutil.rmtree(RunHistory(kit).folder_of(run))
     print(f"Deleted run {run}.")
 
 

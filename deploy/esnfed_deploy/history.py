@@ -36,7 +36,7 @@ class RunOutcome(BaseModel):
     finished: datetime | None = None
 
 
-class History:
+class RunHistory:
     """A hub's runs. Each has a folder with its job, its outcome and, if it completed, its result."""
 
     def __init__(self, kit: HubKit) -> None:

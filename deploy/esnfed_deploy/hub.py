@@ -25,7 +25,7 @@ from esnfed_server.kit import HubKit
 
 if TYPE_CHECKING:
     from esnfed_deploy.adapter.superlink import SuperLink
-    from esnfed_deploy.history import History
+    from esnfed_deploy.history import RunHistory
 
 log = logging.getLogger(__name__)
 
@@ -106,14 +106,14 @@ async def _serve(
     from esnfed_deploy.adapter.superlink import FLEET_PATHS, SuperLink
     from esnfed_deploy.gates import Probation, private_gate, public_gate, with_presence
     from esnfed_deploy.health import hub_findings
-    from esnfed_deploy.history import History
+    from esnfed_deploy.history import RunHistory
 
     start_logging(json_logs)
     link = SuperLink()
     secret = secrets.token_urlsafe()
     own = private.getsockname()
     control_address = f"{own if private.family == socket.AF_UNIX else join_address(*own)}/{secret}"
-    history, keys = History(kit), dict[str, bytes]()
+    history, keys = RunHistory(kit), dict[str, bytes]()
     history.mark_interrupted()
 
     def presence() -> dict[str, Presence]:
@@ -200,7 +200,7 @@ def _edition(file: Path) -> tuple[int, int] | None:
     return None
 
 
-async def _run_jobs(link: "SuperLink", worker: _Worker, control_address: str, history: "History") -> None:
+async def _run_jobs(link: "SuperLink", worker: _Worker, control_address: str, history: "RunHistory") -> None:
     while True:
         while not (task := link.claim_run()):
             await asyncio.sleep(TICK_SECONDS)

@@ -17,7 +17,7 @@ from esnfed_core.files import is_nearly_full
 from esnfed_core.models.model import MODEL_FILE
 from esnfed_deploy.health import authority_expiry, private_runs_left
 from esnfed_deploy.heartbeat import is_connected
-from esnfed_deploy.history import STATES, History
+from esnfed_deploy.history import STATES, RunHistory
 from esnfed_deploy.presence import SITE_STATES, Presence
 from esnfed_protocols.messages import PROTOCOL, release
 from esnfed_server.kit import HubKit
@@ -54,7 +54,7 @@ def hub_metrics(kit: HubKit, presence: Callable[[], Mapping[str, Presence]]) -> 
         for state in SITE_STATES:
             sites.add_metric([name, state], seen.state == state)
     yield sites
-    outcomes = History(kit).outcomes()
+    outcomes = RunHistory(kit).outcomes()
     runs = GaugeMetricFamily("esnfed_runs", "The runs that the hub keeps.", labels=["state"])
     for each in STATES:
         runs.add_metric([each], sum(outcome.state == each for outcome in outcomes))

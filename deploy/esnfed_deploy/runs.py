@@ -13,7 +13,7 @@ import tomli_w
 from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_core.files import check_writable, read_file, write_atomically
 from esnfed_deploy.adapter.control import HubAway, control
-from esnfed_deploy.history import JOB_FILE, RESULT_FOLDER, History, RunOutcome
+from esnfed_deploy.history import JOB_FILE, RESULT_FOLDER, RunHistory, RunOutcome
 from esnfed_protocols.job import Job
 from esnfed_server.kit import DRY_RUN_FILE, TRY_LATER, HubKit
 
@@ -41,7 +41,7 @@ def attempt_run(
     check_writable(out)
     name = _new_name()
     _submit(kit, name, job, progress, stream=stream, dry=False)
-    History(kit).copy_result(name, out)
+    RunHistory(kit).copy_result(name, out)
 
 
 def dry_run_at_hub(
@@ -122,7 +122,7 @@ def runs_of(kit: HubKit) -> list[RunOutcome]:
     known = None
     with suppress(HubAway), control(kit) as hub:
         known = {run.name: run for run in hub.runs()}
-    outcomes = History(kit).outcomes()
+    outcomes = RunHistory(kit).outcomes()
     for outcome in outcomes:
         if known and (run := known.get(outcome.run)):
             outcome.state, outcome.reason = "running" if run.state == "starting" else run.state, run.failure

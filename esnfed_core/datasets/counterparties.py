@@ -24,7 +24,7 @@ _ACCOUNTS = ("assets", "debt", "income", "revenue", "cash")
 _BANDS = 16
 _MOVES = (-1, 0, 1)
 _CURED_BAND = 11
-_REPORTS, _EXITS = 0.97, 0.008  # a period's chances for a performing name
+_REPORTS, _EXITS = 0.97, 0.008  # a period's probabilities for a performing name
 _STAYS_IN_DEFAULT, _CURES = 0.45, 0.15
 
 # A state is (sector, status, band, move, loss). After these comes one more, for a name that has left.
@@ -59,8 +59,8 @@ def make_counterparties(
         checks.whole("Each horizon", horizon, 1, 5000)
     step = _STEPS[checks.one_of("period", period, tuple(_STEPS))]
     rng = np.random.default_rng(seed)
-    successors, chances = _transitions()
-    paths = _walk(successors, chances, n_names, n_periods, rng)
+    successors, probabilities = _transitions()
+    paths = _walk(successors, probabilities, n_names, n_periods, rng)
     names, times = np.nonzero(np.append(_STATUS != _SILENT, False)[paths])
     states = paths[names, times]
 
@@ -73,13 +73,13 @@ def make_counterparties(
         "default": pl.Series((_STATUS == _IN_DEFAULT)[states], dtype=pl.Int8),
     }
     for horizon in horizons:
-        pds = np.where(_STATUS == _IN_DEFAULT, np.nan, _default_within(horizon, successors, chances))
+        pds = np.where(_STATUS == _IN_DEFAULT, np.nan, _default_within(horizon, successors, probabilities))
         columns[f"true_pd_{horizon}"] = pl.Series(pds[states], nan_to_null=True)
     return pl.DataFrame(columns)
 
 
 def _transitions() -> tuple[Integers, Floats]:
-    """For each state, the states that can follow it and their chances."""
+    """For each state, the states that can follow it and their probabilities."""
 
     def state(status: int, band: Integers | int, move: Integers | int, loss: int) -> Integers:
         return np.asarray(np.ravel_multi_index((_SECTOR, status, band, move + 1, loss), _SHAPE))
@@ -104,26 +104,26 @@ def _transitions() -> tuple[Integers, Floats]:
             (state(status, band, (band - _BAND) * (_STATUS == _REPORTING), loss), goes_on * chance)
         )
     outcomes.append((np.full(_GONE, _GONE), 1 - sum(chance for _, chance in outcomes)))
-    successors, chances = (np.column_stack(part) for part in zip(*outcomes, strict=True))
-    return successors, chances
+    successors, probabilities = (np.column_stack(part) for part in zip(*outcomes, strict=True))
+    return successors, probabilities
 
 
-def _default_within(horizon: int, successors: Integers, chances: Floats) -> Floats:
+def _default_within(horizon: int, successors: Integers, probabilities: Floats) -> Floats:
     pds = np.zeros(_GONE)
     for _ in range(horizon):
         reached = np.append(np.where(_STATUS == _IN_DEFAULT, 1, pds), 0)
-        pds = (chances * reached[successors]).sum(axis=1)
+        pds = (probabilities * reached[successors]).sum(axis=1)
     return pds
 
 
 def _walk(
-    successors: Integers, chances: Floats, n_names: int, n_periods: int, rng: np.random.Generator
+    successors: Integers, probabilities: Floats, n_names: int, n_periods: int, rng: np.random.Generator
 ) -> Integers:
     """Each name's state in each period. Two names in three are there from the start."""
     entries = rng.integers(n_periods, size=n_names) * (rng.random(n_names) < 1 / 3)
     sectors, bands = rng.integers(len(SECTORS), size=n_names), rng.integers(_BANDS - 2, size=n_names)
     firsts = np.ravel_multi_index((sectors, _REPORTING, bands, 1, rng.random(n_names) < 0.15), _SHAPE)
-    thresholds = chances.cumsum(axis=1)[:, :-1]
+    thresholds = probabilities.cumsum(axis=1)[:, :-1]
     paths, states = np.empty((n_names, n_periods), np.int64), np.full(n_names, _GONE)
     for time in range(n_periods):
         present = np.flatnonzero(states != _GONE)

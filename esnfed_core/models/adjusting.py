@@ -39,13 +39,13 @@ def tuned(model: AnyModel, dataset: Dataset, rows: Flags) -> AnyModel:
     """To these examples. The weights of a monotone input only scale."""
     task, (member,) = _task(model), model.members
     features, events = member.features, task.events(dataset.examples)
-    chances = _chances(events, rows, _MOST_VALUES // features.n_features)
-    chosen = np.random.default_rng(0).random(len(chances)) < chances
+    rates = _sampling_rates(events, rows, _MOST_VALUES // features.n_features)
+    chosen = np.random.default_rng(0).random(len(rates)) < rates
     blocks = [(own[chosen[own]], block[chosen[own]]) for own, block in dataset.blocks(features, chosen)]
     examples, matrix = map(np.concatenate, zip(*blocks, strict=True))
     shared, free = _log_odds(task, member), task.signs(model.data, features)[:, 0] == 0
     folds, recency = _folds_and_recency(dataset.examples, examples)
-    weights = recency / chances[examples] / task.repeats(model.data)
+    weights = recency / rates[examples] / task.repeats(model.data)
     found = tune(
         Sample(matrix, matrix @ shared[:, 0], events[examples].astype(np.float64), weights, folds), free
     )
@@ -107,7 +107,7 @@ def _folds_and_recency(examples: Examples, chosen: Integers) -> tuple[Integers, 
     return np.searchsorted(ends, places), 0.5 ** ((places.max() - places) / len(distinct) / _HALF_LIFE)
 
 
-def _chances(events: Flags, training: Flags, most: int) -> Floats:
+def _sampling_rates(events: Flags, training: Flags, most: int) -> Floats:
     """Each example's chance of being read."""
     n_events, n_others = max((events & training).sum(), 1), max((~events & training).sum(), 1)
     read = min(n_events, most // 2)

@@ -17,7 +17,7 @@ from esnfed_core.arrays import Floats, Integers
 from esnfed_core.reservoir import vectors
 from esnfed_core.reservoir.compiler import allocating_helper, compiled, helper, reads, writes
 from esnfed_core.reservoir.layout import GROUP, LANES
-from esnfed_core.reservoir.vectors import Memory, Vector, vector_code
+from esnfed_core.reservoir.vectors import Pointer, Vector, vector_code
 from esnfed_core.reservoir.weights import ACTIVATIONS
 
 # What becomes of each step's z: nothing, a row of its own, or a term of its sequence's row.
@@ -41,7 +41,7 @@ def _drive(width: int) -> Any:
     """The weighted sums of one group of nodes, from a z of `width` lanes."""
 
     def drive(
-        builder: Any, out: Memory, at: Any, z: Memory, columns: Memory, values: Memory, *span: Any
+        builder: Any, out: Pointer, at: Any, z: Pointer, columns: Pointer, values: Pointer, *span: Any
     ) -> None:
         def add(shared: bool, i: Any, totals: list[Vector]) -> list[Vector]:
             features = [(columns + i).index()] * GROUP if shared else (columns + i).short_indices(GROUP)
@@ -60,7 +60,7 @@ def _drive(width: int) -> Any:
 
 
 @vector_code
-def _activate(builder: Any, drive: Memory, start: Any, stop: Any, activation: Any) -> None:
+def _activate(builder: Any, drive: Pointer, start: Any, stop: Any, activation: Any) -> None:
     """In place. It runs past `stop`, into values that are yet to be computed."""
     for function in (vectors.tanh, vectors.sigmoid, vectors.relu, vectors.sin):
         chosen = builder.icmp_signed("==", activation, activation.type(ACTIVATIONS.index(function.__name__)))
@@ -72,7 +72,7 @@ def _activate(builder: Any, drive: Memory, start: Any, stop: Any, activation: An
 
 
 def _leak(width: int) -> Any:
-    def leak(_: Any, z: Memory, place: Any, drive: Memory, at: Any, leaks: Memory, slot: Any) -> None:
+    def leak(_: Any, z: Pointer, place: Any, drive: Pointer, at: Any, leaks: Pointer, slot: Any) -> None:
         rate = (leaks + slot).spread(width)
         kept = (z + place).load(width) * rate.times_plus(-1, 1)
         (z + place).store(rate.times_plus((drive + at).load(width), kept))
@@ -85,7 +85,7 @@ _leak_lanes, _leak_alone = _leak(LANES), _leak(1)
 
 
 @vector_code
-def _emit_square(builder: Any, out: Memory, stride: Any, rows: Memory, z: Memory, *task: Any) -> None:
+def _emit_square(builder: Any, out: Pointer, stride: Any, rows: Pointer, z: Pointer, *task: Any) -> None:
     """LANES features of every lane, transposed in registers."""
     feature, mode = task
     corner = z + builder.mul(feature, feature.type(LANES))

@@ -14,7 +14,7 @@ from numba.core.codegen import get_host_cpu_features
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.reservoir import vectors
 from esnfed_core.reservoir.compiler import compiled, helper, reads, writes
-from esnfed_core.reservoir.vectors import Memory, Vector, vector_code
+from esnfed_core.reservoir.vectors import Pointer, Vector, vector_code
 
 _FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 # A Gram is summed in square tiles, half of one filling half of the processor's vector registers.
@@ -27,7 +27,9 @@ _LINE = 8
 
 
 @vector_code
-def _add_tile(builder: Any, tiles: Memory, at: Any, strips: Memory, left: Any, right: Any, stop: Any) -> None:
+def _add_tile(
+    builder: Any, tiles: Pointer, at: Any, strips: Pointer, left: Any, right: Any, stop: Any
+) -> None:
     for line in range(0, _TILE * _TILE, _LINE):
         (tiles + at + line).prefetch()
     for top in (0, _TILE // 2):
@@ -44,7 +46,7 @@ def _add_tile(builder: Any, tiles: Memory, at: Any, strips: Memory, left: Any, r
 
 
 @vector_code
-def _copy_span(_: Any, strips: Memory, to: Any, row: Memory, start: Any) -> None:
+def _copy_span(_: Any, strips: Pointer, to: Any, row: Pointer, start: Any) -> None:
     (strips + to).store((row + start).load(_TILE))
 
 

@@ -80,15 +80,15 @@ class Vector:
 
 
 @dataclass(frozen=True)
-class Memory:
+class Pointer:
     """A place in an array."""
 
     builder: Any
     pointer: Any
 
-    def __add__(self, offset: Any) -> "Memory":
+    def __add__(self, offset: Any) -> "Pointer":
         step = _INT64(offset) if isinstance(offset, int) else offset
-        return Memory(self.builder, self.builder.gep(self.pointer, [step]))
+        return Pointer(self.builder, self.builder.gep(self.pointer, [step]))
 
     def index(self) -> Any:
         value = self.builder.load(self.pointer)
@@ -125,12 +125,12 @@ class Memory:
 
 
 def vector_code(emit: Callable[..., None]) -> Any:
-    """Lets Numba call emit(builder, *arguments). Arrays arrive as Memory, whole numbers as int64."""
+    """Lets Numba call emit(builder, *arguments). Arrays arrive as Pointer, whole numbers as int64."""
 
     def define(_: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> None:
             arguments = [
-                Memory(builder, context.make_array(kind)(context, builder, value).data)
+                Pointer(builder, context.make_array(kind)(context, builder, value).data)
                 if isinstance(kind, types.Array)
                 else context.cast(builder, value, kind, types.int64)
                 for kind, value in zip(kinds, cgutils.unpack_tuple(builder, packed[0]), strict=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.dialect import HEAD_BYTES, Dialect, decode, find_dialect
-from esnfed_core.tables.headers import Positions, Request
+from esnfed_core.tables.headers import Positions, Selection
 from esnfed_core.tables.numbers import MISSING, decimal_evidence
 from esnfed_core.tables.opening import DataFile
 from esnfed_core.tables.table import Table
@@ -33,7 +33,7 @@ class _Types:
     time_format: str | None = None
 
 
-def read_delimited(file: DataFile, request: Request) -> Table:
+def read_delimited(file: DataFile, request: Selection) -> Table:
     """Polars reads a regular file in place, into the types that its first rows show.
 
     When a later row breaks those types, every cell is read as text, so that it can be judged and named.
@@ -61,7 +61,7 @@ def _is_strict(text: str, dialect: Dialect) -> bool:
     return f'{dialect.separator} "' not in text
 
 
-def _read(file: DataFile, text: str | None, dialect: Dialect, request: Request) -> Table:
+def _read(file: DataFile, text: str | None, dialect: Dialect, request: Selection) -> Table:
     """Without `text`, in place."""
     path, content = file.path, file.content if text is None else text.encode()
     positions = request.locate(dialect.header, str(path))
@@ -94,7 +94,7 @@ def _evident_mark(dialect: Dialect, positions: Positions) -> str | None:
     return "." if marks == ["."] else None
 
 
-def _infer_types(dialect: Dialect, positions: Positions, request: Request, points: bool) -> _Types:
+def _infer_types(dialect: Dialect, positions: Positions, request: Selection, points: bool) -> _Types:
     types = _Types()
     number, dtype = (_DECIMAL, pl.Float64) if points else (_WHOLE, pl.Int64)
     # As a number, 1e0 is the label 1. In a private run, whether it is may not depend on other rows.

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.headers import Request, across_advice, periods_across
+from esnfed_core.tables.headers import Selection, across_advice, periods_across
 from esnfed_core.tables.labels import read_entities, read_labels
 from esnfed_core.tables.notes import closing_total
 from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.reading import read_panel
-from esnfed_core.tables.roles import Column, find_panel, find_times, is_nearly_unique, is_time
+from esnfed_core.tables.roles import TableColumn, find_panel, find_times, is_nearly_unique, is_time
 from esnfed_core.tables.settings import DataSettings, Hints
 from esnfed_core.tables.sources import read_header, read_table
 from esnfed_core.tables.table import Table, rows_where
@@ -56,7 +56,9 @@ def draft_job(path: Path, target: str | None, hints: Hints) -> Draft:
     header = read_header(path, hints.sheet)
     table = _every_column(path, header, hints)
     if target is not None:
-        target = header[Request(DataSettings(target=target)).locate(header, str(path)).values[target]].strip()
+        target = header[
+            Selection(DataSettings(target=target)).locate(header, str(path)).values[target]
+        ].strip()
         if target not in table.values:
             raise EsnfedError(f"{path} has several columns named {target!r}. Rename or remove one.")
     columns = _columns(table)
@@ -122,17 +124,17 @@ def _every_column(path: Path, header: list[str], hints: Hints) -> Table:
         raise EsnfedError(f"{path} has no column with a name of its own. Give it a header.")
     # Not validated, because a file may have more columns than a job may use.
     data = DataSettings.model_construct(inputs=names, target=names[0], **hints.model_dump())
-    table = read_table(path, Request(data, exploring=True))
+    table = read_table(path, Selection(data, exploring=True))
     # Polars takes a series' name such as ^a$ for a pattern.
     return replace(table, values={name: cells.alias("") for name, cells in table.values.items()})
 
 
-def _columns(table: Table) -> list[Column]:
-    return [Column(name, cells) for name, cells in table.values.items()]
+def _columns(table: Table) -> list[TableColumn]:
+    return [TableColumn(name, cells) for name, cells in table.values.items()]
 
 
 def _find_keys(
-    columns: list[Column], times: dict[str, pl.Series], target: str | None
+    columns: list[TableColumn], times: dict[str, pl.Series], target: str | None
 ) -> tuple[str | None, str | None]:
     """The time and the entity, of a panel, a series, or a table with one row for each borrower."""
     labels = [
@@ -184,7 +186,7 @@ def _observations(
     return table, ticks
 
 
-def _find_target(free: list[Column], target: str | None, path: Path) -> Column:
+def _find_target(free: list[TableColumn], target: str | None, path: Path) -> TableColumn:
     named = [column for column in free if _TARGET_WORDS.search(column.words)]
     for candidates in (
         [column for column in free if column.name == target],
@@ -197,14 +199,16 @@ def _find_target(free: list[Column], target: str | None, path: Path) -> Column:
     return _last_number([column for column in free if not column.is_named_as_id], path)
 
 
-def _last_number(columns: list[Column], path: Path) -> Column:
+def _last_number(columns: list[TableColumn], path: Path) -> TableColumn:
     numbers = [column for column in columns if column.is_number]
     if not numbers:
         raise EsnfedError(f"{path} has no column of numbers. Check the export.")
     return numbers[-1]
 
 
-def _reason_to_leave_out(column: Column, times: dict[str, pl.Series], ids: pl.Series | None) -> str | None:
+def _reason_to_leave_out(
+    column: TableColumn, times: dict[str, pl.Series], ids: pl.Series | None
+) -> str | None:
     if not column.name:
         return "it has no name"
     if column.is_blank:
@@ -233,7 +237,7 @@ def _count_repeats(ticks: pl.Series, ids: pl.Series | None) -> int:
 
 
 def _learning(
-    label: Column, ids: pl.Series | None, ticks: pl.Series | None, has_inputs: bool, path: Path
+    label: TableColumn, ids: pl.Series | None, ticks: pl.Series | None, has_inputs: bool, path: Path
 ) -> dict[str, dict[str, Any]]:
     """The task, and the strategy if the default does not suit."""
     classes = _classes(label, ids) if ids is not None and has_inputs else []
@@ -255,7 +259,7 @@ def _learning(
     return tables
 
 
-def _turns_on(label: Column, classes: list[int | str], ids: pl.Series, ticks: pl.Series) -> bool:
+def _turns_on(label: TableColumn, classes: list[int | str], ids: pl.Series, ticks: pl.Series) -> bool:
     """Whether some entity has the first class, and later the second."""
     rows = pl.DataFrame({"id": ids, "time": ticks, "label": read_labels(label.cells, classes).values})
     time, index = pl.col("time"), pl.col("label")
@@ -264,7 +268,7 @@ def _turns_on(label: Column, classes: list[int | str], ids: pl.Series, ticks: pl
     )
 
 
-def _classes(label: Column, ids: pl.Series) -> list[int] | list[str]:
+def _classes(label: TableColumn, ids: pl.Series) -> list[int] | list[str]:
     """The target's labels, or none if it looks like a quantity."""
     if label.is_number and label.is_flag:
         return [0, 1]

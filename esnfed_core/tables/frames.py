@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.headers import Request
+from esnfed_core.tables.headers import Selection
 from esnfed_core.tables.table import Table, named
 
 _FRAME = "The data frame"
@@ -18,7 +18,7 @@ _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, dat
 _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
-def read_polars(frame: pl.DataFrame, request: Request) -> Table:
+def read_polars(frame: pl.DataFrame, request: Selection) -> Table:
     positions = request.locate(frame.columns, _FRAME)
     return positions.table(lambda at: plain(frame.to_series(at), _FRAME), _FRAME, _frame_row)
 
@@ -61,7 +61,7 @@ def _frame_row(row: int) -> str:
     return f"row {row} (from 0)"
 
 
-def read_pandas(frame: Any, request: Request) -> Table:
+def read_pandas(frame: Any, request: Selection) -> Table:
     """The index counts as columns, as it does in a saved file."""
     if frame.ndim == 1:
         frame = frame.to_frame()

@@ -111,7 +111,7 @@ class Positions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class Selection:
     """What to read from a source."""
 
     data: DataSettings

@@ -11,7 +11,7 @@ import polars as pl
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.frames import check_type, is_readable, plain
-from esnfed_core.tables.headers import Request
+from esnfed_core.tables.headers import Selection
 from esnfed_core.tables.opening import DataFile
 from esnfed_core.tables.table import Table
 
@@ -24,7 +24,7 @@ _LOGS = ("_delta_log", ".hoodie")
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_parquet(file: DataFile, request: Request) -> Table:
+def read_parquet(file: DataFile, request: Selection) -> Table:
     parts, origin = _parts(file), str(file.path)
     header = next(iter(parts.values())).collect_schema().names()
     positions = request.locate(header, origin)

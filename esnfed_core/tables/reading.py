@@ -11,7 +11,7 @@ import polars as pl
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.doubts import refuse_doubtful_times
-from esnfed_core.tables.headers import Request
+from esnfed_core.tables.headers import Selection
 from esnfed_core.tables.labels import Entities, as_ids, read_entities, read_labels, read_levels
 from esnfed_core.tables.notes import closing_total, undated_notes
 from esnfed_core.tables.numbers import decimal_mark, read_numbers, without_codes
@@ -65,7 +65,7 @@ def read_panel(
     """
     if isinstance(source, Panel):
         return source
-    request = Request(data, file, classes, need_target, lenient, scoring, group, keep_blank)
+    request = Selection(data, file, classes, need_target, lenient, scoring, group, keep_blank)
     try:
         return _read(read_table(source, request), request)
     except pl.exceptions.PanicException:
@@ -76,7 +76,7 @@ def read_panel(
         ) from None
 
 
-def observed(table: Table, request: Request) -> tuple[Table, pl.Series, Entities | None]:
+def observed(table: Table, request: Selection) -> tuple[Table, pl.Series, Entities | None]:
     """The table without its notes and totals, and each row's time and entity."""
     hints, lenient = request.hints, request.lenient
     if table.time is None:
@@ -107,7 +107,7 @@ def observed(table: Table, request: Request) -> tuple[Table, pl.Series, Entities
     return table, times, entities
 
 
-def _read(whole: Table, request: Request) -> Panel:
+def _read(whole: Table, request: Selection) -> Panel:
     data, lenient = request.data, request.lenient
     table, times, entities = observed(whole, request)
     observations = _parse(table, named(times, data.time or ""), entities, request)
@@ -118,7 +118,7 @@ def _read(whole: Table, request: Request) -> Panel:
     return replace(panel, counts=counts) if counts.skipped_rows else panel
 
 
-def _parse(table: Table, times: pl.Series, entities: Entities | None, request: Request) -> _Observations:
+def _parse(table: Table, times: pl.Series, entities: Entities | None, request: Selection) -> _Observations:
     data, classes = request.data, request.classes
     labels = set() if classes is None else set(table.values) if table.wide else {data.target}
     mark = request.hints.decimal or table.decimal
@@ -169,7 +169,7 @@ def _numbers_or_text(cells: pl.Series, mark: str) -> pl.Series:
     return cells.cast(pl.String).str.strip_chars() if len(numbers.faults) else numbers.values
 
 
-def _arrange(table: Table, observations: _Observations, request: Request) -> Panel:
+def _arrange(table: Table, observations: _Observations, request: Selection) -> Panel:
     times, entities, values, held_out, groups = observations
     data, n = request.data, len(times)
     codes: Keys = np.zeros(n, np.int32) if entities is None else entities.codes
@@ -225,7 +225,7 @@ def _refuse_blank_ids(table: Table, entities: Entities | None, codes: Keys, rows
 
 
 def _refuse_repeats(
-    table: Table, observations: _Observations, firsts: Integers, seconds: Integers, request: Request
+    table: Table, observations: _Observations, firsts: Integers, seconds: Integers, request: Selection
 ) -> None:
     """These pairs of rows share an entity and a time. They pass only if they agree and the job says so."""
     times, entities, values, held_out, _ = observations
@@ -249,7 +249,7 @@ def _refuse_repeats(
     )
 
 
-def _require_values(table: Table, observations: _Observations, request: Request) -> None:
+def _require_values(table: Table, observations: _Observations, request: Selection) -> None:
     data = request.data
     if not len(table):
         raise EsnfedError(f"{table.origin} has no rows of data. Check the export.")

@@ -23,7 +23,7 @@ _MAX_LEVELS = 100
 _DUPLICATES = 0.05
 
 
-class Column:
+class TableColumn:
     """What a column seems to hold. Most of it is judged on a sample."""
 
     def __init__(self, name: str, cells: pl.Series) -> None:
@@ -89,7 +89,7 @@ def _as_numbers(cells: pl.Series) -> Parsed:
     )
 
 
-def find_times(table: Table, columns: list[Column]) -> dict[str, pl.Series]:
+def find_times(table: Table, columns: list[TableColumn]) -> dict[str, pl.Series]:
     """The columns of dates, and then those of whole numbers under a name like "month"."""
 
     def as_times(cells: pl.Series) -> pl.Series:
@@ -112,7 +112,7 @@ def is_nearly_unique(cells: pl.Series) -> bool:
     return len(filled) - filled.n_unique() <= min(max(2, _DUPLICATES * len(filled)), len(filled) / 3)
 
 
-def find_panel(times: dict[str, pl.Series], columns: list[Column]) -> tuple[str, str] | None:
+def find_panel(times: dict[str, pl.Series], columns: list[TableColumn]) -> tuple[str, str] | None:
     """The time and the entity: the two columns that meet on two rows far less often than chance has it."""
     candidates = [column for column in columns if column.could_be_id and not is_time(column, times)]
     has_row_ids = any(column.is_named_as_id and is_nearly_unique(column.cells) for column in candidates)
@@ -136,7 +136,7 @@ def find_panel(times: dict[str, pl.Series], columns: list[Column]) -> tuple[str,
     return max(ranked)[1] if ranked else None
 
 
-def is_time(column: Column, times: dict[str, pl.Series]) -> bool:
+def is_time(column: TableColumn, times: dict[str, pl.Series]) -> bool:
     return column.is_named_as_time or (column.name in times and times[column.name].dtype.is_temporal())
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.delimited import delimited_header, read_delimited
 from esnfed_core.tables.frames import read_pandas, read_polars
-from esnfed_core.tables.headers import Request
+from esnfed_core.tables.headers import Selection
 from esnfed_core.tables.opening import DataFile, open_file
 from esnfed_core.tables.parquet import parquet_header, read_parquet
 from esnfed_core.tables.table import Table
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _READERS = {"delimited": read_delimited, "parquet": read_parquet, "workbook": read_workbook}
 
 
-def read_table(source: Union[str, Path, pl.DataFrame, "pd.DataFrame"], request: Request) -> Table:
+def read_table(source: Union[str, Path, pl.DataFrame, "pd.DataFrame"], request: Selection) -> Table:
     if isinstance(source, pl.DataFrame):
         return read_polars(source, request)
     if hasattr(source, "iloc"):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from esnfed_core.errors import EsnfedError
-from esnfed_core.tables.headers import HEAD_ROWS, Header, Request, find_header
+from esnfed_core.tables.headers import HEAD_ROWS, Header, Selection, find_header
 from esnfed_core.tables.opening import DataFile
 from esnfed_core.tables.sheets import Book, TooLarge, Unreadable, open_book
 from esnfed_core.tables.table import Table
@@ -27,7 +27,7 @@ class _Sheet(NamedTuple):
     name: str
 
 
-def read_workbook(file: DataFile, request: Request) -> Table:
+def read_workbook(file: DataFile, request: Selection) -> Table:
     path = file.path
     with _open(file) as book:
         sheet = _choose_sheet(book, request.own_names, request.hints.sheet, path, request.lenient)

@@ -13,7 +13,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.wire import Blob, Wire, WireArray, WireFloats
 from esnfed_protocols import codec
 from esnfed_protocols.codec import Malformed
-from esnfed_protocols.pieces import Piece
+from esnfed_protocols.pieces import MessagePiece
 from esnfed_protocols.roster import NAME_PATTERN
 from esnfed_protocols.signatures import SIGNATURE_BYTES, UNSIGNED
 
@@ -65,14 +65,14 @@ class Ask(Request):
     """For an answer without masks."""
 
     kind: Literal["ask"] = "ask"
-    query: tuple[Piece, ...]
+    query: tuple[MessagePiece, ...]
 
 
 class Upload(Request):
     """For an answer under masks."""
 
     kind: Literal["upload"] = "upload"
-    query: tuple[Piece, ...]
+    query: tuple[MessagePiece, ...]
     cohort: BySite[SignedKey] | None = None  # None keeps the last one
     widened: bool = False  # after an answer has broken the query's bounds
 

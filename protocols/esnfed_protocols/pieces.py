@@ -19,7 +19,7 @@ _MOST_KEPT, _MOST_KEPT_BYTES = 64, 32 << 20
 Kept = TypeVar("Kept")
 
 
-class Piece(Wire):
+class MessagePiece(Wire):
     content: Blob = b""
     digest: bytes = b""  # in place of content that the site has
 
@@ -39,8 +39,11 @@ class CutQuery:
     def known(self, held: Container[bytes]) -> frozenset[bytes]:
         return frozenset(digest for digest in self._large if digest in held)
 
-    def pieces(self, held: Container[bytes]) -> tuple[Piece, ...]:
-        return tuple(Piece(digest=key) if key in held else Piece(content=part) for key, part in self._parts)
+    def pieces(self, held: Container[bytes]) -> tuple[MessagePiece, ...]:
+        return tuple(
+            MessagePiece(digest=key) if key in held else MessagePiece(content=part)
+            for key, part in self._parts
+        )
 
     def held_after(self, held: Mapping[bytes, int]) -> dict[bytes, int]:
         """The sizes of the pieces that a site has, once it has read this query."""
@@ -48,7 +51,7 @@ class CutQuery:
         return after
 
 
-def join_pieces(pieces: Iterable[Piece], held: dict[bytes, bytes]) -> tuple[bytearray, bytes]:
+def join_pieces(pieces: Iterable[MessagePiece], held: dict[bytes, bytes]) -> tuple[bytearray, bytes]:
     """The site's end: the encoded query, and the same digest as `CutQuery` has."""
     try:
         parts = [

@@ -12,7 +12,7 @@ from esnfed_cli.main import app
 from esnfed_client.guards.ledger import Ledger
 from esnfed_client.guards.policy import Policy
 from esnfed_deploy.health import hub_findings, site_findings
-from esnfed_deploy.history import History
+from esnfed_deploy.history import RunHistory
 from esnfed_deploy.presence import Calls
 from esnfed_deploy.provision import create_trial, renew_hub
 from esnfed_server.kit import HubKit
@@ -63,7 +63,7 @@ def test_runs_of_release_0_1_are_listed_fetched_and_deleted(kits, tmp_path):
 
 def test_a_stored_outcome_opens(tmp_path):
     shutil.copytree(FORMATS / "v2/history", tmp_path / "runs")
-    (outcome,) = History(HubKit(tmp_path)).outcomes()
+    (outcome,) = RunHistory(HubKit(tmp_path)).outcomes()
     assert (outcome.state, outcome.reason) == ("interrupted", "The hub stopped during this run.")
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from esnfed_deploy.verifying.evidence import SiteFiles
+from esnfed_deploy.verifying.evidence import SiteEvidence
 from esnfed_protocols.consortium import Consortium
 from esnfed_protocols.signatures import Seal
 from esnfed_server.federation.transcript import Sent, read_transcript
@@ -20,7 +20,7 @@ def test_a_roster_that_allows_absences_keeps_its_fingerprint():
 
 
 def test_a_signed_log_and_its_transcript_still_agree():
-    (entries,) = SiteFiles([V2 / "evidence"]).entries("run").values()
+    (entries,) = SiteEvidence([V2 / "evidence"]).entries("run").values()
     sent = [record for record in read_transcript(V2 / "evidence/transcript") if isinstance(record, Sent)]
     assert [entry.what for entry in entries] == ["opened", "uploaded", "done"]
     assert [entry.request_sha256 for entry in entries] == [

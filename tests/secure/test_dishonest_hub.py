@@ -7,7 +7,7 @@ from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError
 from esnfed_core.statistics.moments import Moments
 from esnfed_protocols import messages as m
-from esnfed_protocols.pieces import Piece
+from esnfed_protocols.pieces import MessagePiece
 from esnfed_protocols.roster import make_identities
 from esnfed_protocols.secure_sum.masks import MaskSecrets, PairwiseMasks
 from support.fallible_sites import MOMENTS, Consortium, StandInHub, assert_refused, make_job, pieces_of
@@ -117,7 +117,9 @@ def test_a_summed_query_is_not_answered_without_masks(tmp_path):
 
 
 def test_a_piece_that_was_never_sent_is_refused(hub):
-    assert_refused(hub.send("a", m.Upload, query=(Piece(digest=bytes(32)),), cohort=hub.keys), "not sent")
+    assert_refused(
+        hub.send("a", m.Upload, query=(MessagePiece(digest=bytes(32)),), cohort=hub.keys), "not sent"
+    )
 
 
 @pytest.mark.parametrize("name", ["../outside", "/outside", "..", "a/b", "a\n", ""])

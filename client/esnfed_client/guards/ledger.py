@@ -36,7 +36,7 @@ class Charge(BaseModel):
 
     @property
     def share_used(self) -> float:
-        """A unit lies in one part of a cut, so a cut costs as much as its dearer part."""
+        """A unit lies in one part of a cut, so a cut costs as much as its costlier part."""
         return sum(max(parts) for parts in self.used.values())
 
 
@@ -67,7 +67,7 @@ class Ledger:
         )
 
     def epsilons(self, charges: list[Charge]) -> tuple[float, float]:
-        """The ε of these runs together, and that of the dearest single run that would still fit."""
+        """The ε of these runs together, and that of the costliest single run that would still fit."""
         spent = sum(charge.rho for charge in charges)
         return epsilon_of(spent, self._total_delta), epsilon_of(self.rho_left(charges), self._total_delta)
 

@@ -10,7 +10,7 @@ from esnfed_core.errors import Refusal
 from esnfed_core.reservoir import Reservoir
 from esnfed_core.settings import SettingsFile
 from esnfed_core.statistics.base import Query
-from esnfed_core.tables.headers import Request
+from esnfed_core.tables.headers import Selection
 from esnfed_core.tables.settings import FileSettings, fold
 from esnfed_protocols.job import Job
 from esnfed_protocols.privacy import rho_of
@@ -149,7 +149,7 @@ class Policy(SettingsFile):
 
     def own_names(self, job: Job) -> dict[str, str]:
         """For each of the job's columns, the name that the reader will look for in this site's file."""
-        return dict(zip(job.data.names, Request(job.data, self.file).own_names, strict=True))
+        return dict(zip(job.data.names, Selection(job.data, self.file).own_names, strict=True))
 
     def differing_in(self, job: Job) -> tuple[str, ...]:
         """`differing_columns`, by the job's names."""

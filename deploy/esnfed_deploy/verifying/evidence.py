@@ -21,7 +21,7 @@ class Breach(EsnfedError):
 
 
 @dataclass
-class Exchange:
+class RecordedRound:
     step: int
     requests: dict[str, m.AnyRequest] = field(default_factory=dict)
     replies: dict[str, m.AnyReply] = field(default_factory=dict)
@@ -51,10 +51,10 @@ class Exchange:
         return Breach(f"Step {self.step}: {what}")
 
 
-Event = Exchange | Recalled | Kept
+Event = RecordedRound | Recalled | Kept
 
 
-class SiteFiles:
+class SiteEvidence:
     """The public files of the sites whose folders were given."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
@@ -83,7 +83,7 @@ def runs_in(records: Iterable[Record]) -> Iterator[tuple[Began, Iterator[Record]
 class Evidence:
     """For one run."""
 
-    def __init__(self, began: Began, sites: SiteFiles) -> None:
+    def __init__(self, began: Began, sites: SiteEvidence) -> None:
         self.run = began.run
         self.roster = Roster(began.keys, allows_absences=began.allows_absences)
         self.opening: m.Open | None = None
@@ -104,7 +104,7 @@ class Evidence:
         exchange, asked, step = None, dict[str, bytes](), 0
         for record in records:
             if isinstance(record, Received):
-                self._take_reply(exchange or Exchange(step), record, asked)
+                self._take_reply(exchange or RecordedRound(step), record, asked)
                 continue
             request = self._request(record, step) if isinstance(record, Sent) else None
             if exchange and (request is None or request.step != step):
@@ -113,7 +113,7 @@ class Evidence:
             if isinstance(record, Sent) and request:
                 if request.step < step + (exchange is None) or asked.keys() & record.sites:
                     raise Breach(f"Step {request.step} is out of order, so the transcript was altered.")
-                exchange, step = exchange or Exchange(request.step), request.step
+                exchange, step = exchange or RecordedRound(request.step), request.step
                 exchange.requests |= dict.fromkeys(record.sites, request)
                 asked |= dict.fromkeys(record.sites, Seal.of(record.request).sha256)
             elif isinstance(record, Recalled | Kept):
@@ -141,7 +141,7 @@ class Evidence:
             )
         return request
 
-    def _take_reply(self, exchange: Exchange, record: Received, asked: dict[str, bytes]) -> None:
+    def _take_reply(self, exchange: RecordedRound, record: Received, asked: dict[str, bytes]) -> None:
         site, seal, request = record.site, Seal.of(record.reply), asked.get(record.site, b"")
         statement = reply_statement(request, seal.sha256)
         if site in exchange.replies or not self.roster.signed(site, statement, seal.signature):
@@ -158,7 +158,7 @@ class Evidence:
             )
         entries[:] = [entry for entry in entries if entry.reply_sha256 != seal.sha256.hex()]
 
-    def _finished(self, exchange: Exchange, asked: dict[str, bytes]) -> Exchange:
+    def _finished(self, exchange: RecordedRound, asked: dict[str, bytes]) -> RecordedRound:
         requests = exchange.requests
         self._require_logs(site for site in requests if isinstance(requests[site], m.Ask | m.Upload))
         for site in asked.keys() & self._logged.keys():

@@ -9,7 +9,7 @@ from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.scores.metric import Shapes
 from esnfed_core.statistics.base import Query
 from esnfed_deploy.verifying.comparison import Comparison, Differs
-from esnfed_deploy.verifying.evidence import Breach, Event, Exchange
+from esnfed_deploy.verifying.evidence import Breach, Event, RecordedRound
 from esnfed_protocols import messages as m
 from esnfed_protocols.answer import decode_query, packing_of
 from esnfed_protocols.job import Job
@@ -53,9 +53,9 @@ class Replay(Federation):
         self._totals = totals
         self._pieces: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
         self._joined: tuple[str, ...] = ()  # the cohort whose keys all its members hold
-        self._unfinished: tuple[Exchange, bytes] | None = None  # and its query's digest
-        self._withheld: Exchange | None = None  # a try at this sum for which every site did upload
-        self._ahead: Exchange | None = None
+        self._unfinished: tuple[RecordedRound, bytes] | None = None  # and its query's digest
+        self._withheld: RecordedRound | None = None  # a try at this sum for which every site did upload
+        self._ahead: RecordedRound | None = None
         self._fixed = False
         self._widened = set()
 
@@ -78,20 +78,20 @@ class Replay(Federation):
         if not queries:
             return {}
         exchange = self._next_question()
-        if not isinstance(exchange, Exchange) or exchange.requests.keys() != queries.keys():
+        if not isinstance(exchange, RecordedRound) or exchange.requests.keys() != queries.keys():
             raise Breach(f"The job calls for an answer each from {listed(queries)}. The hub asked otherwise.")
         for site, query in queries.items():
             self._compare(query, self._sent(exchange, site)[0], f"Step {exchange.step}")
         return {site: each.values for site, each in exchange.answers.items() if isinstance(each, m.Answered)}
 
-    def _next_question(self) -> Exchange | Recalled:
+    def _next_question(self) -> RecordedRound | Recalled:
         if ahead := self._ahead:
             self._ahead = None
             return ahead
         for event in self._events:
-            if isinstance(event, Recalled) or (isinstance(event, Exchange) and event.is_question):
+            if isinstance(event, Recalled) or (isinstance(event, RecordedRound) and event.is_question):
                 return event
-            if isinstance(event, Exchange) and event.deliveries:
+            if isinstance(event, RecordedRound) and event.deliveries:
                 raise event.breach("the hub delivered a model before the job had one.")
         if self._unfinished and (unread := self._unfinished[0].unacknowledged):
             self.notes.append(
@@ -108,7 +108,7 @@ class Replay(Federation):
         self.sites = total.cohort
         return total
 
-    def _follow_cohort(self, exchange: Exchange) -> None:
+    def _follow_cohort(self, exchange: RecordedRound) -> None:
         """Only a site that has just been lost may leave, and none may join."""
         cohort = tuple(sorted(exchange.requests))
         if len(cohort) < self._attendance.quorum or not set(cohort) <= set(self._attendance.invited):
@@ -134,7 +134,7 @@ class Replay(Federation):
             self._ahead, self._unfinished, self._fixed = exchange, None, False
             raise CohortChanged
 
-    def _added(self, exchange: Exchange, query: Query, shapes: Shapes) -> Total | None:
+    def _added(self, exchange: RecordedRound, query: Query, shapes: Shapes) -> Total | None:
         """None if the hub had to ask again."""
         sent = {digest: theirs for theirs, digest in (self._sent(exchange, site) for site in self.sites)}
         if len(sent) > 1 or not self._were_told_alike(exchange):
@@ -160,12 +160,12 @@ class Replay(Federation):
         self._unfinished = self._withheld = None
         return self._totals[digest]
 
-    def _were_told_alike(self, exchange: Exchange) -> bool:
+    def _were_told_alike(self, exchange: RecordedRound) -> bool:
         """Two halves that each mask among themselves would add up rightly, and show both subtotals."""
         told = [request.cohort for request in exchange.requests.values() if isinstance(request, m.Upload)]
         return all(tuple(sorted(self._joined if keys is None else keys)) == self.sites for keys in told)
 
-    def _sent(self, exchange: Exchange, site: str) -> tuple[Query, bytes]:
+    def _sent(self, exchange: RecordedRound, site: str) -> tuple[Query, bytes]:
         request = exchange.requests[site]
         try:
             if isinstance(request, m.Ask | m.Upload):
@@ -184,5 +184,5 @@ class Replay(Federation):
             raise Breach(f"{where}: the query is not the one that the job calls for: {difference}.") from None
 
 
-def _called_lost(exchange: Exchange) -> str:
+def _called_lost(exchange: RecordedRound) -> str:
     return f"{listed(exchange.unacknowledged)} made an upload that the hub called lost"

@@ -16,7 +16,7 @@ from esnfed_core.files import read_file
 from esnfed_core.models.model import MODEL_FILE
 from esnfed_core.models.results import RECORD_FILE, TOTALS_FILE, VALIDATED_FILE
 from esnfed_deploy.verifying.comparison import Comparison, Differs, model_contents
-from esnfed_deploy.verifying.evidence import Breach, Event, Evidence, Exchange, SiteFiles, runs_in
+from esnfed_deploy.verifying.evidence import Breach, Event, Evidence, RecordedRound, SiteEvidence, runs_in
 from esnfed_deploy.verifying.replay import Abandoned, Replay, Total
 from esnfed_protocols import messages as m
 from esnfed_protocols.digest import SHOWN_DIGITS, job_digest, without_paths
@@ -60,7 +60,7 @@ def verify(hub: Path, run: str, job: Job, folders: Iterable[Path], tolerance: fl
         )
     if isinstance(job.strategy, FedResPrompt):
         raise EsnfedError("A fedresprompt run cannot be verified: its queries depend on when replies arrive.")
-    job, sites, comparison = following(job), SiteFiles(folders), Comparison(tolerance)
+    job, sites, comparison = following(job), SiteEvidence(folders), Comparison(tolerance)
     verdicts, totals = [], dict[bytes, Total]()
     for began, records in runs_in(read_transcript(hub / "runs" / run / TRANSCRIPT_FILE)):
         try:
@@ -91,7 +91,7 @@ def _verify_one(
     began: Began,
     records: Iterator[Record],
     job: Job,
-    sites: SiteFiles,
+    sites: SiteEvidence,
     comparison: Comparison,
     totals: dict[bytes, Total],
 ) -> Verdict:
@@ -112,9 +112,9 @@ def _verify_one(
     for event in events:
         if isinstance(event, Kept):
             kept[event.name] = event.content
-        elif isinstance(event, Exchange) and event.is_question:
+        elif isinstance(event, RecordedRound) and event.is_question:
             raise event.breach("the hub asked a question that the job does not call for.")
-        elif isinstance(event, Exchange):
+        elif isinstance(event, RecordedRound):
             for delivery in event.deliveries:
                 _check_delivery(event, delivery, kept, learnt, comparison)
             verdict.delivered |= {
@@ -138,7 +138,7 @@ def _of_job(events: Iterator[Event], job: Job) -> Iterator[Event]:
     ours = without_paths(job)
     try:
         for event in events:
-            openings = event.requests.values() if isinstance(event, Exchange) else ()
+            openings = event.requests.values() if isinstance(event, RecordedRound) else ()
             for sent in {each.job for each in openings if isinstance(each, m.Open)}:
                 theirs = Job.model_validate_json(sent)
                 if job_digest(theirs) != job_digest(ours) or _follows(theirs) != _follows(ours):
@@ -156,7 +156,7 @@ def _follows(job: Job) -> object:
 
 
 def _check_delivery(
-    exchange: Exchange,
+    exchange: RecordedRound,
     delivery: m.Deliver,
     kept: dict[str, bytes],
     learnt: Learnt | None,
@@ -191,7 +191,7 @@ def _contents(name: str, content: bytes) -> object:
     return {**header, **arrays, "model": None}
 
 
-def _check_earlier_result(job: Job, sites: SiteFiles) -> list[str]:
+def _check_earlier_result(job: Job, sites: SiteEvidence) -> list[str]:
     """A job that adds to an earlier run takes its model and totals from the hub's folder."""
     if job.resumes is None:
         return []

@@ -18,13 +18,13 @@ from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.reservoir.spectrum import spectral_radius
 from esnfed_core.tables import Source, read_panel
 from esnfed_protocols.job import Job
-from esnfed_simulations.experiments.series import Series
+from esnfed_simulations.experiments.series import SeriesTask
 from esnfed_simulations.simulation import simulate
 
 
 def alignment() -> pl.DataFrame:
     """NARMA-10 at five sites of 1,000 steps each."""
-    frames = [Series.named("NARMA-10", seed).frame[:1000] for seed in range(5)]
+    frames = [SeriesTask.named("NARMA-10", seed).frame[:1000] for seed in range(5)]
     return align({"data": {"inputs": ["u"], "target": "y"}, "task": {"kind": "regress"}}, frames)
 
 

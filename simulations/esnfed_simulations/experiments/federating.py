@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from esnfed_simulations.experiments.series import SEEDS, Series, medians
+from esnfed_simulations.experiments.series import SEEDS, SeriesTask, medians
 
 STEPS = 10_000
 RESERVOIR = {"size": 200, "input_scaling": 0.02}
@@ -12,7 +12,7 @@ def sites() -> pl.DataFrame:
     """The same steps, cut among more and more sites."""
     rows = []
     for seed in SEEDS:
-        series = Series.named("NARMA-10", seed, STEPS)
+        series = SeriesTask.named("NARMA-10", seed, STEPS)
         pooled = series.error(series.train(1, reservoir=RESERVOIR).model)
         for n_sites in (2, 5, 10, 20, 40):
             runs = {
@@ -30,7 +30,7 @@ def fedavg() -> pl.DataFrame:
 
     n_sites, rows = 5, []
     for seed in SEEDS:
-        series = Series.named("NARMA-10", seed, STEPS)
+        series = SeriesTask.named("NARMA-10", seed, STEPS)
         exact = series.error(series.train(n_sites, reservoir=RESERVOIR).model)
         shares = datasets.partition_iid(series.u[:STEPS], series.y[:STEPS], n_sites, rng=0)
         clients, network = federated.make_shared_clients(topologies.random_reservoir(200, rng=0), shares)

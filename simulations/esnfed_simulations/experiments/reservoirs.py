@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from esnfed_simulations.experiments.series import NAMES, SEEDS, Series, medians
+from esnfed_simulations.experiments.series import NAMES, SEEDS, SeriesTask, medians
 
 SIZES = (50, 100, 200, 500)
 
@@ -13,7 +13,8 @@ SIZES = (50, 100, 200, 500)
 def size() -> pl.DataFrame:
     ours = _sweep("nodes", {nodes: {"size": nodes} for nodes in SIZES})
     theirs = [
-        {"nodes": nodes} | {f"{name}, esnfed": Series.named(name, seed).peer_error(nodes) for name in NAMES}
+        {"nodes": nodes}
+        | {f"{name}, esnfed": SeriesTask.named(name, seed).peer_error(nodes) for name in NAMES}
         for nodes in SIZES
         for seed in SEEDS
     ]
@@ -33,7 +34,7 @@ def kind() -> pl.DataFrame:
     }
     naive = [
         {"reservoir": "none: naive baseline"}
-        | {name: Series.named(name, seed).naive_error() for name in NAMES}
+        | {name: SeriesTask.named(name, seed).naive_error() for name in NAMES}
         for seed in SEEDS
     ]
     return pl.concat([_sweep("reservoir", kinds | variants), medians(naive, "reservoir")])
@@ -44,7 +45,7 @@ def tuning() -> pl.DataFrame:
     searched = {"size": 500, "input_scaling": [0.01, 0.1], "spectral_radius": [0.9, 1.0]}
     rows = []
     for seed in SEEDS:
-        series = Series.named("NARMA-10", seed)
+        series = SeriesTask.named("NARMA-10", seed)
         ours, theirs = series.error(series.train(3, reservoir=searched).model), series.peer_error(500)
         rows.append({"series": f"seed {seed}", "tuned": ours, "esnfed": theirs, "ratio": ours / theirs})
     return pl.DataFrame(rows)
@@ -53,7 +54,7 @@ def tuning() -> pl.DataFrame:
 def _sweep(key: str, reservoirs: Mapping[Any, Mapping[str, Any]]) -> pl.DataFrame:
     rows = []
     for seed in SEEDS:
-        each = {name: Series.named(name, seed) for name in NAMES}
+        each = {name: SeriesTask.named(name, seed) for name in NAMES}
         for label, reservoir in reservoirs.items():
             errors = {name: one.error(one.train(3, reservoir=reservoir).model) for name, one in each.items()}
             rows.append({key: label} | errors)

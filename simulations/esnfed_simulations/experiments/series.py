@@ -19,7 +19,7 @@ TEST_STEPS = 1500
 
 
 @dataclass(frozen=True)
-class Series:
+class SeriesTask:
     """Inputs and next-step targets, of which the first `n_training` train and the rest test."""
 
     u: Floats
@@ -27,7 +27,7 @@ class Series:
     n_training: int
 
     @classmethod
-    def named(cls, name: str, seed: int, n_training: int = 3000) -> "Series":
+    def named(cls, name: str, seed: int, n_training: int = 3000) -> "SeriesTask":
         n = n_training + TEST_STEPS
         if name == "NARMA-10":
             return cls(*datasets.narma10(n, rng=seed), n_training)
