@@ -1,12 +1,15 @@
 """A site's policy, ledger and approvals as release 0.2 writes them, and what becomes of release 0.1's."""
 
+import shutil
 import tomllib
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.ledger import Ledger
+from esnfed_client.guards.marks import first_marks
 from esnfed_client.guards.policy import Policy
 from esnfed_protocols.digest import job_digest, without_paths
 from esnfed_protocols.job import Job
@@ -52,3 +55,8 @@ def test_version_2_opens():
 @pytest.mark.parametrize("job", [EXACT, PRIVATE])
 def test_an_approval_outlasts_new_job_keys(job):
     assert job_digest(without_paths(job)) in Approvals(V2 / "policy")
+
+
+def test_a_private_run_keeps_the_units_that_it_held_out(tmp_path):
+    path = Path(shutil.copy(Path(__file__).with_name("v2") / "policy/held-out.json", tmp_path))
+    assert first_marks(path, pl.Series(["another"])).to_list() == ["A-1", "B-7"]
