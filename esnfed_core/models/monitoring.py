@@ -54,7 +54,10 @@ def _to_score(model: Readouts, dataset: Dataset) -> tuple[Flags, list[str]]:
     first = name_of(seen_until, model.data.period)
     if (later := examples.usable & (examples.periods >= seen_until)).any():
         return later, [f"Scores are out of time: from {first} on. Earlier rows served only as history."]
-    return examples.usable, [f"Scores are not out of time: no row from {first} on has a known outcome."]
+    return examples.usable, [
+        f"Scores are not out of time: no row from {first} on has a known outcome. "
+        "On names that the model was trained on, they flatter it."
+    ]
 
 
 def _drift(model: Readouts, inputs: Floats) -> dict[str, Any]:

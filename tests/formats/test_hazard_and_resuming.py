@@ -1,4 +1,4 @@
-"""Format 2: a hazard model and its state, on made-up counterparties, and format 1's forecast job, run again."""
+"""Format 2: a hazard model of made-up names, its state, and a run of format 1's forecast job."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from polars.testing import assert_frame_equal
 
 from esnfed_client.bookmark import Bookmark
 from esnfed_core import load_model
+from esnfed_core.data.agreement import agreed_in, agreeing
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
 from esnfed_server.continual import EarlierRun
@@ -25,6 +26,7 @@ def test_totals_and_a_bookmark_let_a_run_resume():
         Job.load(V1 / "forecast/job.toml").model_dump() | {"strategy": {"resume": str(V2 / "resume")}}
     )
     assert EarlierRun.of(job).follows == dict.fromkeys("abc", "e871d31cceed10ec")
+    job = agreeing(job, agreed_in(load_model(V2 / "resume").study))
     panel = read_panel(pl.read_csv(V1 / "series.csv")[:210], job.data)
     unread = Bookmark.load(V2 / "resume", job, panel).unread(panel, job)
     assert unread.times.to_list() == list(range(198, 210))

@@ -369,3 +369,11 @@ def test_the_command_shows_what_is_spent_and_left(tmp_path):
     (tmp_path / "a" / LEDGER_FILE).write_text("{")
     assert "damaged" in str(shown().exception)
     assert "not a site's folder" in str(CliRunner().invoke(app, ["budget", str(tmp_path)]).exception)
+
+
+def test_a_customer_typed_at_the_end_of_a_policy_is_not_passed_over():
+    job = private_job()
+    with pytest.raises(Refusal, match="move it to the top"):
+        Policy(require_entity=job.data.entity, file={"columns": {"customer": "OWNER"}}).check_job(job)
+    renamed = private_job(data=job.data.model_dump() | {"entity": "customer"})
+    Policy(require_entity="OWNER", file={"columns": {"customer": "OWNER"}}).check_job(renamed)

@@ -205,6 +205,12 @@ class Policy(SettingsFile):
 
     def check_job(self, job: Job) -> None:
         """The rules that no approval lifts."""
+        if self.customer is None and "customer" in self.file.columns.keys() - job.data.names:
+            # Not a column of this job, so more likely a unit of privacy that was typed too far down.
+            raise Refusal(
+                "its policy has customer under [file.columns], where it names no unit of privacy. "
+                "Ask its operator to move it to the top of the file, or to remove it"
+            )
         if not job.privacy.secure_aggregation and not self.allow_unmasked:
             raise Refusal(
                 "its policy requires secure aggregation. Remove secure_aggregation = false from the job, "
