@@ -143,7 +143,9 @@ def against_flower(n_sites: int, nodes: int, rows: int = 2000) -> None:
 
     def design(seed: int) -> Any:
         u, y = narma10(rows, rng=seed)
-        return np.column_stack([reservoir.harvest(SCALING.inputs(u))[0], SCALING.targets(y)])
+        return np.column_stack(
+            [reservoir.harvest((u - SCALING.center) / SCALING.scale)[0], SCALING.targets(y)]
+        )
 
     def predictions(triangle: Any) -> Any:
         gram = np.zeros((nodes + 3, nodes + 3))
