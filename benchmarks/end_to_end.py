@@ -12,6 +12,7 @@ import polars as pl
 import tomli_w
 from scipy.signal import lfilter
 
+from esnfed_core import datasets
 from esnfed_simulations import simulate
 
 SIZES = (1_000, 50_000, 500_000)
@@ -191,8 +192,60 @@ def scoring():
     row("One new history, classify", 1000 * float(np.median(took)))
 
 
+def counterparties(n_names, n_periods=40, n_levels=None, **options):
+    """A made-up panel of months, and a job for it."""
+    frame = datasets.make_counterparties(n_names, n_periods, seed=0, period="month", **options).drop(
+        "^true_pd.*$"
+    )
+    levels = list(datasets.SECTORS)
+    if n_levels:
+        levels = [f"sector {at}" for at in range(n_levels)]
+        frame = frame.with_columns(sector=pl.format("sector {}", pl.col("name").hash() % n_levels))
+    inputs = frame.drop("name", "date", "sector", "default").columns
+    data = {
+        "entity": "name",
+        "time": "date",
+        "inputs": inputs,
+        "categories": {"sector": levels},
+        "target": "default",
+    }
+    return {"data": data, "task": {"kind": "hazard"}}, frame
+
+
+def hazard():
+    """Hazard jobs through the command."""
+    header("Panel", "Rows", "Train, s", "Peak, MB", "Predict, s")
+    for name, shape, task in (
+        ("500 names", {"n_names": 500}, {}),
+        ("5,000 names", {"n_names": 5_000}, {}),
+        ("50,000 names", {"n_names": 50_000}, {}),
+        ("200 inputs", {"n_names": 5_000, "n_inputs": 200}, {}),
+        ("500 levels", {"n_names": 5_000, "n_levels": 500}, {}),
+        ("60 horizons", {"n_names": 2_000, "n_periods": 160}, {"horizons": list(range(1, 61))}),
+    ):
+        job, frame = counterparties(**shape)
+        took, peak = train(job | {"task": job["task"] | task}, frame)
+        row(
+            name,
+            f"{len(frame):,}",
+            took,
+            f"{peak:,.0f}",
+            command("predict", "run", "data.parquet", "--out", "p.csv")[0],
+        )
+
+
+def latest():
+    """A million counterparties' months, each scored from the state that the month before left."""
+    train(*counterparties(5_000))
+    header("Names", "Seconds", "Peak, MB")
+    for month in counterparties(1_080_000, 3)[1].sort("date").partition_by("date"):
+        month.write_parquet("month.parquet")
+        took, peak = command("predict", "run", "month.parquet", "--state", "state", "--out", "p.csv")
+        row(f"{len(month):,}", took, f"{peak:,.0f}")
+
+
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (features, engines, shapes, scoring)}
+    sections = {section.__name__: section for section in (features, engines, shapes, scoring, hazard, latest)}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for name in sys.argv[1:] or sections:
