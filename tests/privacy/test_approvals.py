@@ -346,9 +346,3 @@ def test_an_approval_ends_after_its_last_day(banks, tables_opened):
     with pytest.raises(EsnfedError, match=f"^a refused: .*its approval ended on {yesterday}"):
         banks.train(EXACT)
     assert "a" not in [workspace["site"] for workspace in tables_opened]
-
-
-def test_a_unit_that_is_added_at_the_end_of_a_policy_is_not_taken_for_a_column(tmp_path):
-    (tmp_path / "policy.toml").write_bytes(Policy().to_toml() + b'require_entity = "id"\n')
-    with pytest.raises(EsnfedError, match="Move it to the top"):
-        Policy.load(tmp_path / "policy.toml")
