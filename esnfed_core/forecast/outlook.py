@@ -81,6 +81,11 @@ class Outlook:
         known = series.values, series.offsets, level, change, traced[:, [LEVEL, CHANGE]]
         return cls(horizons, *known, 0 * units, units, _ewma(traced), series.mean_move)
 
+    @property
+    def correctable(self) -> Flags:
+        """The rows whose forecast the readout has a say in. The others teach it zero, and are not scored."""
+        return np.ones(len(self.level), np.bool_)
+
     def changes_ahead(self) -> Floats:
         """NaN where the future is unknown or belongs to another entity."""
         ahead = np.full(self.anchors.shape, np.nan)
@@ -161,6 +166,10 @@ class OwnOutlook(Outlook):
             lowest=lowest,
             smoothed=smoothed.copy(),
         )
+
+    @property
+    def correctable(self) -> Flags:
+        return self.has_moved
 
     def changes_ahead(self) -> Floats:
         """A horizon counts periods, so a forecast across a missing one is not judged by the wrong row."""

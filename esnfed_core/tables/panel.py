@@ -1,5 +1,6 @@
 """A table after reading: entities one after another, each in time order."""
 
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,10 @@ import polars as pl
 
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.tables.settings import DataSettings, fold
+
+# Importing polars makes system calls restart after Ctrl-C, so whatever waits on a socket would ignore it.
+if hasattr(signal, "siginterrupt"):
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 def level_names(data: DataSettings, category: str) -> list[str]:

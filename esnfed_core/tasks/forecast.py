@@ -37,7 +37,7 @@ from esnfed_core.tasks.base import Ranges, Readout, Trained, Wording
 from esnfed_core.tasks.examples import Examples, Memory
 from esnfed_core.tasks.forecast_examples import Forecasts, Viewpoint, split_forward
 from esnfed_core.tasks.numeric import SHORT_HISTORIES, NumericTask, as_series, central_level, overwrite_cold
-from esnfed_core.tasks.splits import ValidationSettings
+from esnfed_core.tasks.splits import ValidationSettings, count_parts, smallest_part
 
 MAX_HORIZONS, MAX_SEASON = 100, 2000
 Horizon = Annotated[int, Field(ge=1, le=100_000)]
@@ -164,6 +164,7 @@ class Forecast(NumericTask):
         corrections, limit = outlook.targets(), self.clip or (FARTHEST if self._own else math.inf)
         corrections += self.after_washout(np.zeros(panel.n_rows), panel.offsets, memory)[:, None]
         targets = np.where(np.isnan(corrections).any(axis=1), np.nan, corrections[:, -1].clip(-limit, limit))
+        targets *= outlook.correctable
         n_wild = int(np.count_nonzero(np.isnan(outlook.values) > np.isnan(panel.target)))
         return Forecasts(
             inputs,
@@ -178,6 +179,11 @@ class Forecast(NumericTask):
     def split(
         self, panel: Panel, examples: Examples, validation: ValidationSettings, min_rows: int
     ) -> Integers:
+        moved = examples.usable & _forecasts(examples).outlook.correctable
+        parts = split_forward(panel, moved, self.ahead, validation)
+        # A block of first rows misleads validation, but a very short panel has no other to fill it.
+        if smallest_part(examples, parts, count_parts(panel, validation)) >= min_rows:
+            return parts
         return split_forward(panel, examples.usable, self.ahead, validation)
 
     def target_scaling(self, mean: float, spread: float) -> tuple[float, float]:

@@ -31,7 +31,7 @@ class Forecasts(Examples):
 
     @cached_property
     def outcomes(self) -> Floats:
-        return self.corrections.clip(-self.limit, self.limit)
+        return self.corrections.clip(-self.limit, self.limit) * self.outlook.correctable[:, None]
 
     def scored(self, chosen: Flags) -> Flags:
         """The forecasts made from the chosen ones on, once all that was learnt from had come to pass.
@@ -39,13 +39,14 @@ class Forecasts(Examples):
         They include each history's last ones, of which only the nearer horizons are known.
         """
         horizons, rows = self.outlook.horizons, np.arange(len(chosen))
-        if len(horizons) == 1:
-            return chosen
-        starts, lengths = self.offsets[:-1], np.diff(self.offsets)
-        first = np.repeat(np.minimum.reduceat(np.where(chosen, rows, len(rows)), starts), lengths)
-        learnt = np.where(self.usable & (rows < first), rows, -horizons[-1])
-        ready = np.maximum(first, np.repeat(np.maximum.reduceat(learnt, starts), lengths) + horizons[-1])
-        scored: Flags = (rows >= ready) & ~np.isnan(self.corrections).all(axis=1)
+        scored = chosen
+        if len(horizons) > 1:
+            starts, lengths = self.offsets[:-1], np.diff(self.offsets)
+            first = np.repeat(np.minimum.reduceat(np.where(chosen, rows, len(rows)), starts), lengths)
+            learnt = np.where(self.usable & (rows < first), rows, -horizons[-1])
+            ready = np.maximum(first, np.repeat(np.maximum.reduceat(learnt, starts), lengths) + horizons[-1])
+            scored = (rows >= ready) & ~np.isnan(self.corrections).all(axis=1)
+        scored = scored & self.outlook.correctable
         return scored if scored.any() else chosen
 
 

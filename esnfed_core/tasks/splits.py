@@ -24,6 +24,10 @@ class ValidationSettings(Settings):
     first: Moment | None = Field(default=None, alias="from")  # held-out period
 
 
+def count_parts(panel: Panel, validation: ValidationSettings) -> int:
+    return validation.folds + (panel.held_out is not None or validation.holdout > 0)
+
+
 def smallest_part(examples: Examples, parts: Integers, n_parts: int) -> int:
     """The fewest rows behind any part."""
     rows = np.diff(examples.offsets)[parts >= 0] if examples.per_entity else None
@@ -40,8 +44,7 @@ def split_by_entity(
         marked = marked[panel.offsets[1:] - 1]
     hashes = np.repeat(hash_ids(panel.entities), np.diff(examples.example_offsets))
     parts = cut(hashes, usable, marked, validation)
-    n_parts = validation.folds + (marked is not None or validation.holdout > 0)
-    if smallest_part(examples, parts, n_parts) >= min_rows:
+    if smallest_part(examples, parts, count_parts(panel, validation)) >= min_rows:
         return parts
     return split_by_rank(hashes, usable, marked, validation)
 

@@ -80,6 +80,19 @@ def test_every_process_stops_with_the_command(tmp_path, how):
     assert not (tmp_path / "out").exists()
 
 
+def test_ctrl_c_ends_a_wait_for_a_silent_hub():
+    waiting = """
+import os, signal, socket, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+import esnfed_deploy.runs
+ours, silent = socket.socketpair()
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+ours.recv(1)
+"""
+    ended = subprocess.run([sys.executable, "-c", waiting], capture_output=True, text=True, timeout=PATIENCE)
+    assert ended.stderr.endswith("KeyboardInterrupt\n")
+
+
 def test_a_site_that_dies_gives_one_message(tmp_path):
     process, family = start_simulation(tmp_path, ENDLESS)
     next(child for child in family if "bank-b" in " ".join(child.cmdline())).kill()

@@ -44,8 +44,9 @@ def gain_on_new_data(job, model, length=5):
 )
 def test_every_strategy_learns_and_reports_what_it_has_learnt(tmp_path, task, entities, strategy):
     job = private_job(task, entities, flagged=entities, epsilon=20, strategy=strategy)
-    run = simulate(job, table_for(job, ROWS), tmp_path, sites=3)
-    gain = gain_on_new_data(job, run.model)
+    length = 20 if task == "level" else 5  # a series is measured by its own earlier moves
+    run = simulate(job, table_for(job, ROWS, length=length), tmp_path, sites=3)
+    gain = gain_on_new_data(job, run.model, length)
     assert gain > 0.4
     (baseline,) = run.metrics["baselines"].values()
     assert baseline["model_gain"]["mean"] == pytest.approx(gain, abs=0.3)
@@ -55,6 +56,12 @@ def test_every_strategy_learns_and_reports_what_it_has_learnt(tmp_path, task, en
     assert (privacy["epsilon"], privacy["delta"]) == (20, 1e-5)
     assert ("entity" if entities else "observation") in privacy["unit"]
     assert "ε = 20" in (tmp_path / "report.html").read_text()
+
+
+def test_short_series_are_not_learnt_from_before_their_first_move():
+    job = private_job("level", entities=True, flagged=True, epsilon=20)
+    run = simulate(job, table_for(job, ROWS, length=8), sites=3)
+    assert gain_on_new_data(job, run.model, length=8) > 0.4
 
 
 def test_penalties_act():
