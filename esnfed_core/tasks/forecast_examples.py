@@ -31,7 +31,7 @@ class Forecasts(Examples):
 
     @cached_property
     def outcomes(self) -> Floats:
-        return self.corrections.clip(-self.limit, self.limit) * self.outlook.correctable[:, None]
+        return np.where(self.outlook.correctable[:, None], self.corrections.clip(-self.limit, self.limit), 0)
 
     def scored(self, chosen: Flags) -> Flags:
         """The forecasts made from the chosen ones on, once all that was learnt from had come to pass.
