@@ -34,7 +34,7 @@ $(BIN)/uv:
 
 .venv/.product: pyproject.toml | $(BIN)/uv
 	$(INSTALL) .
-	$(BIN)/python -c "from esnfed_core.reservoir import warm_up; warm_up(); import esnfed_core.preparation.kernels"
+	$(BIN)/python -c "from esnfed_core.reservoir import warm_up; warm_up(); import esnfed_core.preparation.kernels, esnfed_core.features.ramp_kernels"
 	touch $@
 
 .venv/.tests: .venv/.product

@@ -30,7 +30,7 @@ COPY . /source
 # Each new kit starts with the compiled kernels. An old setuptools would keep torch from installing its own.
 RUN uv pip install --quiet --no-cache --compile-bytecode --python /opt/esnfed --no-deps /source \
     && uv pip uninstall --quiet --python /opt/esnfed setuptools \
-    && python -c "from esnfed_core.reservoir import warm_up; warm_up(); import esnfed_core.preparation.kernels" \
+    && python -c "from esnfed_core.reservoir import warm_up; warm_up(); import esnfed_core.preparation.kernels, esnfed_core.features.ramp_kernels" \
     && chown -R esnfed: /kit
 
 USER 10001:10001

@@ -5,7 +5,7 @@ file may hold only newer ones. An entity to classify is read once and whole, so 
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -140,20 +140,21 @@ def _histories(dataset: Dataset, features: FeatureMap, earlier: Bookmark | None)
     # An entity with nothing read yet keeps what it had: an earlier entry, or none.
     is_read, moved, ids = place < n_read[entity], n_read > 0, _ids(panel)
     so_far = panel.take(np.flatnonzero(is_read))
+    study, n_moved = dataset.study, so_far.n_entities
     memory = (
-        earlier.memory(so_far, dataset.study)
+        earlier.memory(so_far, study)
         if earlier
-        else Memory(
-            np.zeros(moved.sum(), np.int64), dataset.study.task.blank_signals(dataset.study.data, moved.sum())
-        )
+        else Memory(np.zeros(n_moved, np.int64), study.task.blank_signals(study.data, n_moved))
     )
-    counted = Dataset(dataset.study, so_far, memory)
-    states = counted.advance(features, np.zeros((features.n_features, 1)))[1]
+    recent = features.scaling.blank_memory(n_moved) if memory.recent is None else memory.recent
+    states = {features.digest: np.zeros((n_moved, features.n_states))} | memory.states
+    counted = Dataset(study, so_far, replace(memory, recent=recent, states=states))
+    counted.advance([(features, np.zeros((features.n_features, 1)))])
     read = {
         "time": so_far.ticks()[so_far.offsets[1:] - 1],
         "signals": memory.signals,
-        "states": states,
-        "recent": counted.recent(features.scaling),
+        "states": states[features.digest],
+        "recent": recent,
     }
     rows = {"time": times, "inputs": panel.inputs, "target": panel.target}
     if earlier is None:

@@ -45,7 +45,7 @@ def write_own_report(
         len(dataset.entities_of(part)) >= min_entities for part in (dataset.training, dataset.held_out)
     )
     is_scored = can_train and can_score and not validated.needs_link
-    # First, because the features that tuning then keeps serve all that follows.
+    # First, because the features that it keeps serve all that follows.
     alone = _alone(validated, whole, record["notes"]) if is_scored else None
     is_tunable = can_be_tuned(validated) and can_train
     own = tuned(validated, dataset, before_held_out(validated, dataset)) if is_tunable else None

@@ -103,9 +103,8 @@ def _scores(query: PromptScores, dataset: Dataset, memory: Arrays) -> Answer:
     own = np.zeros((len(held_out), study.task.n_targets))
     own[held_out] = verdicts[0]
     against_start = ClassMetric(study.task.n_targets).tally(verdicts, dataset.examples.targets[held_out])
-    return stored.nested("baselines", model.tally(dataset, held_out, own)) | stored.nested(
-        "warm_start", against_start
-    )
+    against_baselines = model.tally(dataset, held_out, model.contenders(dataset, held_out, lambda _: own))
+    return stored.nested("baselines", against_baselines) | stored.nested("warm_start", against_start)
 
 
 def _begin(turn: Begin, dataset: Dataset, memory: Arrays) -> _Round:

@@ -1,7 +1,7 @@
 """The one way from a panel to features, for training, scoring and reports alike."""
 
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -18,15 +18,17 @@ from esnfed_core.preparation import sizes
 from esnfed_core.preparation.scaling import RawRows, Scaling
 from esnfed_core.reservoir import grams_of
 from esnfed_core.reservoir.layout import edges, ranges
+from esnfed_core.reservoir.threads import side_by_side
 from esnfed_core.tables import Panel
 from esnfed_core.tasks.examples import Examples, Memory
 from esnfed_core.tasks.splits import UNUSED, smallest_part
 
 T = TypeVar("T")
+Readout = tuple[FeatureMap, Floats]
 
 # How many values of Z, or of prepared inputs, are held at once.
 _FEATURE_VALUES, _INPUT_VALUES = 1 << 21, 1 << 23
-_BLOCK_VALUES, _SAMPLE_ROWS = 1 << 20, 20_000
+_BLOCK_VALUES, _SAMPLE_ROWS = 1 << 19, 20_000
 
 
 class Piece(NamedTuple):
@@ -35,6 +37,7 @@ class Piece(NamedTuple):
     entities: Integers
     examples: Integers
     rows: Rows
+    recent: Floats | None  # what preparation remembers after them, if the data set has a memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +92,12 @@ class Dataset:
             return parts
         return np.where(scaling.is_wild(self.examples.targets), UNUSED, parts)
 
-    def training_inputs(self) -> Iterator[Floats]:
-        """The raw rows behind the training examples, a block at a time."""
+    def over_training_inputs(self, work: Callable[[Floats], T]) -> list[T]:
+        """`work` of each block of the raw rows behind the training examples."""
         inputs, rows = self.examples.inputs, np.flatnonzero(self.examples.rows_of(self.training))
         step = max(_BLOCK_VALUES // inputs.shape[1], 1 << 13)
-        return (inputs.take(rows[first : first + step], axis=0) for first in range(0, len(rows), step))
+        firsts = range(0, len(rows), step)
+        return side_by_side(lambda first: work(inputs.take(rows[first : first + step], axis=0)), firsts)
 
     def size_shares(self) -> Floats:
         """Of each of the study's amounts, from a sample of rows. One that is known to differ gives none."""
@@ -137,26 +141,33 @@ class Dataset:
         recent = None if memory is None or memory.recent is None else memory.recent[entities]
         return rows, RawRows(examples.inputs.take(rows, axis=0), edges(lengths), periods, recent)
 
-    def recent(self, scaling: Scaling) -> Floats:
-        """What preparation must remember of each entity, to go on after these rows."""
-        recent = scaling.blank_memory(self.panel.n_entities)
-        for entities in self.batches(np.arange(len(recent)), scaling):
-            recent[entities] = scaling.histories(self.history(scaling, entities)[1])[2]
-        return recent
-
     def pieces(self, features: FeatureMap, entities: Integers | None = None) -> Iterator[Piece]:
         """These entities' histories, or all, as many at a time as the feature map can take."""
-        entities = np.arange(self.panel.n_entities) if entities is None else entities
-        for some in self.batches(entities, features.scaling, features.n_features * features.holds_z):
-            yield self.piece(features, some)
+        return (self.piece(features, some) for some in self._batches_for([features], entities))
 
     def piece(self, features: FeatureMap, entities: Integers) -> Piece:
-        states = self.memory.states.get(features.digest) if self.memory else None
         rows, raw = self.history(features.scaling, entities)
-        histories = Rows(
-            self.prepared(features.scaling, raw), raw.offsets, None if states is None else states[entities]
+        histories = Rows(self.prepared(features.scaling, raw), raw.offsets, self._states(features, entities))
+        return Piece(entities, entities if self.examples.per_entity else rows, histories, raw.memory)
+
+    def rows_of_z(self, features: FeatureMap, examples: Integers) -> Floats:
+        """Of these distinct examples, in their order."""
+        places, matrix = (
+            np.full(len(self.examples.targets), -1),
+            np.empty((len(examples), features.n_features)),
         )
-        return Piece(entities, entities if self.examples.per_entity else rows, histories)
+        places[examples] = np.arange(len(examples))
+
+        def fill(entities: Integers) -> None:
+            piece = self.piece(features, entities)
+            own = places[piece.examples]
+            matrix[own[own >= 0]] = features.picked(piece.rows, own >= 0)
+
+        for kept, block in self._kept.get(features.digest, ()):
+            matrix[places[kept][places[kept] >= 0]] = block[places[kept] >= 0]
+        if features.digest not in self._kept:
+            side_by_side(fill, self._batches_for([features], self.entities_of(places >= 0)))
+        return matrix
 
     def blocks(self, features: FeatureMap, chosen: Flags | None = None) -> Iterator[tuple[Integers, Floats]]:
         """(examples, their rows of Z), a few megabytes at a time. Kept for next time if they fit.
@@ -188,22 +199,45 @@ class Dataset:
 
     def scores(self, features: FeatureMap, weights: Floats, chosen: Flags | None = None) -> Floats:
         """Z · weights. Entities with no chosen example may be passed over, and are then given zeros."""
-        scores = np.zeros((len(self.examples.targets), weights.shape[1]))
-        if features.digest in self._kept:
-            for examples, block in self.blocks(features):
-                scores[examples] = block @ weights
-            return scores
-        for piece in self.pieces(features, None if chosen is None else self.entities_of(chosen)):
-            scores[piece.examples] = features.product(piece.rows, weights)[0]
+        return self.products([(features, weights)], chosen)[0]
+
+    def products(self, readouts: Sequence[Readout], chosen: Flags | None = None) -> list[Floats]:
+        """The scores of each of these, which share a scaling, from one pass over the rows."""
+        scores = [np.zeros((len(self.examples.targets), weights.shape[1])) for _, weights in readouts]
+        fresh: list[tuple[FeatureMap, Floats, Floats]] = []
+        for (features, weights), out in zip(readouts, scores, strict=True):
+            for examples, block in self._kept.get(features.digest, ()):
+                out[examples] = block @ weights
+            fresh += [(features, weights, out)] * (features.digest not in self._kept)
+
+        def score(entities: Integers) -> None:
+            piece = self.piece(fresh[0][0], entities)
+            for features, weights, out in fresh:
+                rows = piece.rows._replace(states=self._states(features, entities))
+                out[piece.examples] = features.product(rows, weights)[0]
+
+        if fresh:
+            entities = None if chosen is None else self.entities_of(chosen)
+            side_by_side(score, self._batches_for([each[0] for each in fresh], entities))
         return scores
 
-    def advance(self, features: FeatureMap, weights: Floats) -> tuple[Floats, Floats]:
-        """Z · weights, and the state in which each entity ends."""
-        scores = np.empty((len(self.examples.targets), weights.shape[1]))
-        states = np.empty((self.panel.n_entities, features.n_states))
-        for piece in self.pieces(features):
-            scores[piece.examples], states[piece.entities] = features.product(piece.rows, weights, True)
-        return scores, states
+    def advance(self, readouts: Sequence[Readout]) -> list[Floats]:
+        """Like `products`, and moves the memory on to where each entity ends."""
+        assert self.memory is not None and self.memory.recent is not None
+        recent, states = self.memory.recent, self.memory.states
+        scores = [np.empty((len(self.examples.targets), weights.shape[1])) for _, weights in readouts]
+
+        def score(entities: Integers) -> None:
+            piece, ends = self.piece(readouts[0][0], entities), {}
+            for (features, weights), out in zip(readouts, scores, strict=True):
+                rows = piece.rows._replace(states=self._states(features, entities))
+                out[piece.examples], ends[features.digest] = features.product(rows, weights, True)
+            recent[entities] = piece.recent
+            for digest, end in ends.items():
+                states[digest][entities] = end
+
+        side_by_side(score, self._batches_for([features for features, _ in readouts], None))
+        return scores
 
     def entities_of(self, chosen: Flags) -> Integers:
         """Those with a chosen example."""
@@ -225,6 +259,16 @@ class Dataset:
         if array.nbytes + sum(each.nbytes for each in self._small.values()) <= self.cache_bytes // 4:
             self._small[key] = array
         return array
+
+    def _batches_for(self, maps: Sequence[FeatureMap], entities: Integers | None) -> list[Integers]:
+        entities = np.arange(self.panel.n_entities) if entities is None else entities
+        return list(
+            self.batches(entities, maps[0].scaling, max(each.n_features * each.holds_z for each in maps))
+        )
+
+    def _states(self, features: FeatureMap, entities: Integers) -> Floats | None:
+        states = self.memory.states.get(features.digest) if self.memory else None
+        return None if states is None else states[entities]
 
     def _fits(self, features: FeatureMap) -> bool:
         return 8 * features.n_features * len(self.examples.targets) <= self.cache_bytes

@@ -193,7 +193,7 @@ class Units(Dataset):
         # Blocks are short. From rest rather than from zero, a block's states soon match the whole series'.
         rest = _resting_state(features) if self.is_series else None
         for some in batches(np.bincount(self.units, loads).astype(np.float64)):
-            own, examples, rows = self.piece(features, np.arange(firsts[some.start], firsts[some.stop]))
+            own, examples, rows, _ = self.piece(features, np.arange(firsts[some.start], firsts[some.stop]))
             if rest is not None:
                 rows = rows._replace(states=np.tile(rest, (len(own), 1)))
             projected, targets = (

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from esnfed_core import stored
-from esnfed_core.arrays import Arrays, Floats, Integers
+from esnfed_core.arrays import Arrays, Flags, Floats, Integers
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir import Reservoir, grams_of, product_of
 
@@ -85,6 +85,10 @@ class FeatureMap(ABC):
         columns = self.row_columns()
         return columns + columns[1:] if self.pool == "both" else columns
 
+    @cached_property
+    def is_node(self) -> Flags:
+        return np.array([column.role == "node" for column in self.columns])
+
     @property
     def n_features(self) -> int:
         return len(self.columns)
@@ -96,6 +100,10 @@ class FeatureMap(ABC):
     def blocks(self, rows: Rows) -> Iterator[tuple[Integers | slice, Floats]]:
         """Some rows of Z at a time, with their places in it."""
         yield slice(None), self.sweep(rows)
+
+    def picked(self, rows: Rows, wanted: Flags | slice) -> Floats:
+        """Some rows of Z. Only a map that gives PDs is asked for them."""
+        return self.sweep(rows)[wanted]
 
     def grams(self, rows: Rows, targets: Floats, parts: Integers, n_parts: int) -> Floats:
         """[Z, Y]ᵀ[Z, Y] of each part."""
@@ -111,8 +119,7 @@ class FeatureMap(ABC):
 
     def node_product(self, rows: Rows, weights: Floats) -> Floats:
         """The nodes' share of Z · weights. Reasons take it several times, so it may be rough."""
-        is_node = np.array([column.role == "node" for column in self.columns])
-        return self.product(rows, weights * is_node[:, None])[0]
+        return self.product(rows, weights * self.is_node[:, None])[0]
 
     @property
     def holds_z(self) -> bool:

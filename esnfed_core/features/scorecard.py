@@ -19,11 +19,13 @@ from esnfed_core.preparation.changes import SCORES
 from esnfed_core.preparation.recipe import REACH
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.preparation.validity import require, whole_numbers
+from esnfed_core.reservoir import product_of
 
 MAX_RAMPS = 20_000
 # The changes share this many ramps. With many of them and few defaults, finer curves overfit.
 _CHANGE_RAMPS, _MOST_FOR_A_CHANGE, _MOST_CHANGES_TO_BEND = 72, 4, 120
 _NARROWEST = 1e-9
+_CACHED_VALUES = 1 << 18  # of Z, between their making and their product
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +89,25 @@ class Scorecard(FeatureMap):
             return self.ramped(inputs)
         if self.pool == "last":
             return self.ramped(inputs[offsets[1:] - 1])
-        from esnfed_core.preparation import kernels
+        from esnfed_core.features import ramp_kernels
 
         means = np.empty((len(offsets) - 1, len(self.of_columns)))
-        kernels.mean_ramps(inputs, offsets, *self._shape, means)
+        ramp_kernels.mean_ramps(inputs, *self._shape, offsets, means)
         first = self.ramped(inputs[offsets[1:] - 1]) if self.pool == "both" else np.ones((len(means), 1))
         return np.hstack([first, means])
 
-    def ramped(self, inputs: Floats, beside: Floats | None = None, n_beside: int = 0) -> Floats:
-        """[1; ramps; the last `n_beside` columns of `beside`]."""
-        from esnfed_core.preparation import kernels
+    def product(self, rows: Rows, weights: Floats, keep_states: bool = False) -> tuple[Floats, Floats | None]:
+        if self.pool is not None:
+            return super().product(rows, weights)
+        blocks = np.split(rows.inputs, range(0, len(rows.inputs), 1 + _CACHED_VALUES // len(weights))[1:])
+        return np.concatenate([product_of(self.ramped(block), weights) for block in blocks]), rows.states
 
-        out = np.empty((len(inputs), 1 + len(self.of_columns) + n_beside))
-        kernels.ramps(inputs, *self._shape, inputs if beside is None else beside, out)
+    def ramped(self, inputs: Floats, n_spare: int = 0) -> Floats:
+        """[1; ramps], and so many more columns that are left to be filled."""
+        from esnfed_core.features import ramp_kernels
+
+        out = np.empty((len(inputs), 1 + len(self.of_columns) + n_spare))
+        ramp_kernels.ramps(inputs, *self._shape, out)
         return out
 
     @cached_property

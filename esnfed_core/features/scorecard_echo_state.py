@@ -13,7 +13,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from esnfed_core import stored
-from esnfed_core.arrays import Arrays, Floats
+from esnfed_core.arrays import Arrays, Flags, Floats
 from esnfed_core.errors import Refusal
 from esnfed_core.features.base import Column, FeatureMap, Rows
 from esnfed_core.features.scorecard import Scorecard
@@ -77,38 +77,51 @@ class ScorecardEchoState(FeatureMap):
         return [self.reservoir]
 
     def sweep(self, rows: Rows) -> Floats:
-        return self._swept(rows)[0]
-
-    def product(self, rows: Rows, weights: Floats, keep_states: bool = False) -> tuple[Floats, Floats | None]:
-        features, states = self._swept(rows)
-        return product_of(features, weights), states
-
-    def node_product(self, rows: Rows, weights: Floats) -> Floats:
-        reservoir, heard = self.reservoir, rows.inputs[:, : self.reservoir.n_inputs]
-        starts, n_plain = self._starts(heard, rows, _ROUGH_STEPS), reservoir.n_features - reservoir.size
-        on_nodes = weights[[column.role == "node" for column in self.columns]]
-        own = np.pad(on_nodes[: reservoir.size], ((n_plain, 0), (0, 0)))
         if self.pool is None:
-            return reservoir.read_out(heard, rows.offsets, own, starts, keep_states=False)[0]
-        if self.pool == "both":
-            own = np.vstack([own, np.pad(on_nodes[reservoir.size :], ((n_plain - 1, 0), (0, 0)))])
-        return product_of(reservoir.pooled(heard, rows.offsets, self.pool, states=starts), own)
-
-    def _swept(self, rows: Rows) -> tuple[Floats, Floats | None]:
-        heard = np.ascontiguousarray(rows.inputs[:, : self.reservoir.n_inputs])
-        starts, size = self._starts(heard, rows), self.reservoir.size
-        if self.pool is None:
-            nodes, ends = self.reservoir.harvest(heard, rows.offsets, starts)
-            return self.scorecard.ramped(rows.inputs, nodes, size), ends
-        ramps, nodes = (
-            self.scorecard.sweep(rows),
-            self.reservoir.pooled(heard, rows.offsets, self.pool, states=starts),
-        )
+            return self.picked(rows, slice(None))
+        heard, size = self._heard(rows), self.reservoir.size
+        ramps = self.scorecard.sweep(rows)
+        nodes = self.reservoir.pooled(heard, rows.offsets, self.pool, states=self._starts(heard, rows))
         parts = [ramps, nodes[:, -size:]]
         if self.pool == "both":
             half, end = 1 + len(self.scorecard.of_columns), self.reservoir.n_features
             parts[:1] = ramps[:, :half], nodes[:, end - size : end], ramps[:, half:]
-        return np.hstack(parts), None
+        return np.hstack(parts)
+
+    def picked(self, rows: Rows, wanted: Flags | slice) -> Floats:
+        if self.pool is not None:
+            return super().picked(rows, wanted)
+        heard, size = self._heard(rows), self.reservoir.size
+        nodes = self.reservoir.harvest(heard, rows.offsets, self._starts(heard, rows))[0]
+        features = self.scorecard.ramped(rows.inputs[wanted], size)
+        features[:, -size:] = nodes[wanted, -size:]
+        return features
+
+    def product(self, rows: Rows, weights: Floats, keep_states: bool = False) -> tuple[Floats, Floats | None]:
+        if self.pool is not None:
+            return super().product(rows, weights)
+        scores, states = self._of_nodes(rows, weights, _MOST_STEPS_TO_SETTLE, keep_states)
+        scores += self.scorecard.product(rows, weights[: -self.reservoir.size])[0]
+        return scores, states
+
+    def node_product(self, rows: Rows, weights: Floats) -> Floats:
+        return self._of_nodes(rows, weights, _ROUGH_STEPS, keep_states=False)[0]
+
+    def _of_nodes(
+        self, rows: Rows, weights: Floats, most_steps: int, keep_states: bool
+    ) -> tuple[Floats, Floats | None]:
+        reservoir, heard = self.reservoir, self._heard(rows)
+        starts, n_plain = self._starts(heard, rows, most_steps), reservoir.n_features - reservoir.size
+        on_nodes = weights[self.is_node]
+        own = np.vstack([np.zeros((n_plain, weights.shape[1])), on_nodes[: reservoir.size]])
+        if self.pool is None:
+            return reservoir.read_out(heard, rows.offsets, own, starts, keep_states=keep_states)
+        if self.pool == "both":
+            own = np.vstack([own, np.pad(on_nodes[reservoir.size :], ((n_plain - 1, 0), (0, 0)))])
+        return product_of(reservoir.pooled(heard, rows.offsets, self.pool, states=starts), own), None
+
+    def _heard(self, rows: Rows) -> Floats:
+        return np.ascontiguousarray(rows.inputs[:, : self.reservoir.n_inputs])
 
     def _starts(self, heard: Floats, rows: Rows, most_steps: int = _MOST_STEPS_TO_SETTLE) -> Floats:
         """A state of zeros is that of an entity with no earlier rows."""

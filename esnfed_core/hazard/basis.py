@@ -24,7 +24,7 @@ def basis_of(features: FeatureMap, signs: Floats, *, with_nodes: bool, with_line
     they are made of steep, straight curves. A monotone curve has no line, so that its ramps' signs rule it.
     """
     identity, scorecard = np.eye(features.n_features), features.without_nodes()
-    is_node = np.array([column.role == "node" for column in features.columns])
+    is_node = features.is_node
     columns = [identity[:, ~is_node]]
     if with_lines and isinstance(scorecard, Scorecard):
         low, high = scorecard.ends

@@ -149,9 +149,8 @@ class HazardFitter:
         weights = np.array([fit.weights for fit in fits])
         if self._l2 is None or len(self._edges) < len(self.horizons):
             weights = self._calibrated(fits, [target.span for target in targets])
-        is_node = np.array([column.role == "node" for column in self.features.columns])
         pairs = zip(weights.reshape(len(targets), len(self.horizons), -1), targets, strict=True)
-        return [each.T[~is_node | target.with_nodes] for each, target in pairs]
+        return [each.T[~self.features.is_node | target.with_nodes] for each, target in pairs]
 
     def ranking_by_each_input(self, trained: Span) -> dict[int, float]:
         """The AUC of a scorecard of that input alone, one Newton step from the base rate."""

@@ -40,9 +40,8 @@ def tuned(model: AnyModel, dataset: Dataset, rows: Flags) -> AnyModel:
     task, (member,) = _task(model), model.members
     features, events = member.features, task.events(dataset.examples)
     rates = _sampling_rates(events, rows, _MOST_VALUES // features.n_features)
-    chosen = np.random.default_rng(0).random(len(rates)) < rates
-    blocks = [(own[chosen[own]], block[chosen[own]]) for own, block in dataset.blocks(features, chosen)]
-    examples, matrix = map(np.concatenate, zip(*blocks, strict=True))
+    examples = np.flatnonzero(np.random.default_rng(0).random(len(rates)) < rates)
+    matrix = dataset.rows_of_z(features, examples)
     shared, free = _log_odds(task, member), task.signs(model.data, features)[:, 0] == 0
     folds, recency = _folds_and_recency(dataset.examples, examples)
     weights = recency / rates[examples] / task.repeats(model.data)

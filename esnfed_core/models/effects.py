@@ -16,6 +16,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.features.base import FeatureMap, Rows
 from esnfed_core.models.readouts import Readouts
 from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.reservoir.threads import side_by_side
 from esnfed_core.tasks.probability import ProbabilityTask
 
 # An input's curve is weighed as if its standardised level were normal, at these equally likely values.
@@ -37,27 +38,35 @@ def check_reasons(model: Readouts, count: int) -> None:
         )
 
 
-def reasons_for(model: Readouts, dataset: Dataset, answers: Floats, count: int) -> dict[str, pl.Series]:
-    """The inputs that raise each PD most or, among several classes, the likeliest one's probability."""
-    places = np.zeros((len(answers), count), np.int16)
+def reasons_for(
+    model: Readouts, dataset: Dataset, count: int, answers: Floats | None = None
+) -> dict[str, pl.Series]:
+    """The inputs that raise each PD most or, among several classes, the likeliest of the `answers`."""
+    if not count:
+        return {}
+    places = np.zeros((len(dataset.examples.targets), count), np.int16)
     readouts, names = _in_log_odds(model), pl.Series(model.study.input_names)
-    columns = np.zeros(len(answers), np.int64) if _task(model).gives_pd else answers.argmax(axis=1)
+    columns = (
+        np.zeros(len(places), np.int64) if answers is None or _task(model).gives_pd else answers.argmax(1)
+    )
     width = max(features.n_features for features, _ in readouts)
-    for entities in dataset.batches(np.arange(dataset.panel.n_entities), model.scaling, width):
+
+    def explain(entities: Integers) -> None:
         pieces = [dataset.piece(features, entities) for features, _ in readouts]
         total = sum(
             effects(features, weights, piece.rows, columns[piece.examples])
             for (features, weights), piece in zip(readouts, pieces, strict=True)
         )
         places[pieces[0].examples] = np.argsort(-total, axis=1, kind="stable")[:, :count]
+
+    side_by_side(explain, list(dataset.batches(np.arange(dataset.panel.n_entities), model.scaling, width)))
     return {f"reason_{at + 1}": names.gather(places[:, at]) for at in range(count)}
 
 
 def effects(features: FeatureMap, weights: Floats, rows: Rows, columns: Integers) -> Floats:
     """(examples, inputs), each example on its own column of the weights."""
     scaling, typical = features.scaling, _typical(features.scaling)
-    direct = features.without_nodes()
-    is_node = np.array([column.role == "node" for column in features.columns])
+    direct, is_node = features.without_nodes(), features.is_node
     terms = direct.sweep(rows._replace(states=None)) - direct.sweep(Rows(typical[None], np.array([0, 1])))
     terms *= weights[~is_node].T[columns if weights.shape[1] > 1 else 0]
     found: Floats = terms @ np.array(
@@ -75,8 +84,7 @@ def _through_nodes(features: FeatureMap, weights: Floats, rows: Rows, columns: I
     scaling, examples = features.scaling, np.arange(len(columns))
     typical, sources, runs = _typical(scaling), _sources(scaling), np.arange(scaling.n_inputs) % _MOST_RUNS
     reach = _reach(features) + 1e-30
-    shares = reach / (reach @ (runs[:, None] == runs))
-    is_node = np.array([column.role == "node" for column in features.columns])
+    shares, is_node = reach / (reach @ (runs[:, None] == runs)), features.is_node
     by_input = np.zeros((features.n_features, scaling.n_inputs, weights.shape[1]))
     by_input[is_node] = (
         np.tile(shares, (is_node.sum() // len(shares), 1))[:, :, None] * weights[is_node, None]

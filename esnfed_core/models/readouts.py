@@ -98,12 +98,15 @@ class Readouts:
         )
         return np.asarray(sum(answers))
 
-    def tally(self, dataset: Dataset, chosen: Flags, own: Floats | None = None) -> Tallies:
-        """How it and its baselines do on the chosen examples. `own` are its answers, if already at hand."""
-        answers = [self.answers(dataset, chosen) if own is None else own]
-        baselines = list(self.baselines.values())
-        for each, scores in zip(baselines, _scores(dataset, baselines, chosen), strict=True):
-            answers.append(self.blend([each], [scores]))
+    def contenders(self, dataset: Dataset, chosen: Flags, link: Link | None = None) -> list[Floats]:
+        """Its own answers, and then each baseline's."""
+        baselines, n_own = list(self.baselines.values()), len(self.members)
+        scores = _scores(dataset, [*self.members, *baselines], chosen)
+        others = (self.blend([each], [own]) for each, own in zip(baselines, scores[n_own:], strict=True))
+        return [self.blend(self.members, scores[:n_own], link), *others]
+
+    def tally(self, dataset: Dataset, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
+        """How the contenders do on the chosen examples."""
         if self.scaling.target_bounds is not None:
             chosen = chosen & ~self.scaling.is_wild(dataset.examples.targets)
         return self.task.tally(self, dataset.examples, chosen, answers)
@@ -125,10 +128,10 @@ class Readouts:
 
 
 def _scores(dataset: Dataset, members: Sequence[Member], chosen: Flags | None) -> list[Floats]:
-    """Neighbours with one feature map share a pass over the rows."""
+    """Neighbours with one feature map share its product."""
+    groups = [list(group) for _, group in groupby(members, lambda member: member.features.digest)]
+    readouts = [(group[0].features, np.hstack([each.weights for each in group])) for group in groups]
     scores: list[Floats] = []
-    for _, group in groupby(members, lambda member: member.features.digest):
-        sharing = list(group)
-        joined = dataset.scores(sharing[0].features, np.hstack([each.weights for each in sharing]), chosen)
-        scores += np.split(joined, np.cumsum([each.weights.shape[1] for each in sharing])[:-1], axis=1)
+    for group, joined in zip(groups, dataset.products(readouts, chosen), strict=True):
+        scores += np.split(joined, np.cumsum([each.weights.shape[1] for each in group])[:-1], axis=1)
     return scores

@@ -58,12 +58,12 @@ class Scorer:
             panel,
             Memory(history.seen, history.signals, history.pending, history.recent, states),
         )
-        scores, ends = zip(
-            *(dataset.advance(member.features, member.weights) for member in members), strict=True
-        )
-        frame = _frame(self.model, dataset, self.model.blend(members, scores), reasons, latest)
-        history.recent = dataset.recent(self.model.scaling)
-        history.seen, history.states = history.seen + np.diff(panel.offsets), list(ends)
+        # Before the memory moves on.
+        causes = reasons_for(self.model, dataset, reasons)
+        scores = dataset.advance([(member.features, member.weights) for member in members])
+        frame = _frame(self.model, dataset, self.model.blend(members, scores), causes, latest)
+        history.seen += np.diff(panel.offsets)
+        history.states = [states[member.features.digest] for member in members]
         self._histories.remember(panel, history)
         return frame
 
@@ -83,7 +83,8 @@ def predict(
     caution(model, panel)
     model.check_link(link)
     dataset = Dataset(model.study, panel)
-    scored = _frame(model, dataset, model.answers(dataset, link=link), reasons, latest)
+    answers = model.answers(dataset, link=link)
+    scored = _frame(model, dataset, answers, reasons_for(model, dataset, reasons, answers), latest)
     if not model.task.per_entity or whole.entities is None or panel.n_entities == whole.n_entities:
         return scored
     everyone = whole.entities.alias(scored.columns[0]).to_frame()
@@ -173,11 +174,11 @@ def _outside(model: Readouts, dataset: Dataset) -> pl.Series:
     return pl.Series(outside.sum(axis=1))
 
 
-def _frame(model: Readouts, dataset: Dataset, answers: Floats, reasons: int, latest: bool) -> pl.DataFrame:
+def _frame(
+    model: Readouts, dataset: Dataset, answers: Floats, reasons: dict[str, pl.Series], latest: bool
+) -> pl.DataFrame:
     panel, data = dataset.panel, model.data
-    columns = model.task.outputs(model, dataset.examples, answers, dataset.memory)
-    if reasons:
-        columns |= reasons_for(model, dataset, answers, reasons)
+    columns = model.task.outputs(model, dataset.examples, answers, dataset.memory) | reasons
     if model.scaling.bounds is not None:
         columns["outside_range"] = _outside(model, dataset)
     keys = {data.entity: panel.entities}

@@ -34,8 +34,8 @@ class Validation:
 
     def tally(self, dataset: Dataset, chosen: Flags, link: Link | None = None) -> Tallies:
         model, examples = self.model, dataset.examples
-        answers = model.answers(dataset, chosen, link)
-        tallies = model.tally(dataset, chosen, answers)
+        contenders = model.contenders(dataset, chosen, link)
+        tallies, answers = model.tally(dataset, chosen, contenders), contenders[0]
         tallies |= stored.nested("profile", profile(model, dataset, chosen, answers))
         if self.back_tests is not None:
             assert isinstance(examples, Exposures)

@@ -48,25 +48,33 @@ class Changes:
     def memory_width(self, n_numbers: int) -> int:
         return (int(self.lags.max()) + 1) * (n_numbers + 1)
 
-    def differences(self, values: Floats, offsets: Integers, periods: Integers, memory: Floats) -> Floats:
-        """A column for each change, and then a flag for each lag. Moves `memory` on."""
+    @property
+    def width(self) -> int:
+        """A column for each change, and then a flag for each lag."""
+        return len(self.inputs) + len(self.distinct_lags)
+
+    def write(
+        self, values: Floats, offsets: Integers, periods: Integers, memory: Floats, out: Floats
+    ) -> None:
+        """Into the last columns of `out`, not yet ranked. Moves the last columns of `memory` on."""
         from esnfed_core.preparation import kernels
 
         lags = self.distinct_lags
-        recent = np.ascontiguousarray(memory).reshape(len(memory), lags[-1] + 1, values.shape[1] + 1)
-        out = np.empty((len(values), len(self.inputs) + len(lags)))
         kernels.differences(
-            values, offsets, periods, lags, np.searchsorted(lags, self.lags), self.inputs, recent, out
+            values, offsets, periods, lags, np.searchsorted(lags, self.lags), self.inputs, memory, out
         )
-        memory[:] = recent.reshape(memory.shape)
-        return out
 
-    def ranked(self, differences: Floats) -> Floats:
-        """In place."""
+    def rank(self, out: Floats) -> None:
+        """What `write` wrote, in place. NaN becomes 0."""
         from esnfed_core.preparation import kernels
 
-        kernels.rank(differences, self.knots, SCORES)
-        return differences
+        kernels.rank(out, out.shape[1] - self.width, *self._pieces, SCORES[1] - SCORES[0])
+
+    @cached_property
+    def _pieces(self) -> tuple[Floats, Floats]:
+        """Of the line from the knots to SCORES. One of no width is a step, so a tie takes its middle."""
+        knots = self.knots.T.copy()
+        return knots[:-1] / 2 + knots[1:] / 2, 1 / np.diff(knots, axis=0).clip(1e-300)
 
     def to_arrays(self) -> Arrays:
         parts = {

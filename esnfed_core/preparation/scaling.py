@@ -23,6 +23,7 @@ from esnfed_core.tables.settings import MAX_LEVELS
 _SMALLEST_KNEE = 1e-200  # so that no value over a knee overflows
 # A target that lies this many times its bounds' width beyond them is a fault or a code, not an outcome.
 _WILD = 30
+_ROWS_AT_ONCE = 16  # so that even one column fills the processor's vectors
 
 
 class Prepared(NamedTuple):
@@ -100,55 +101,52 @@ class Scaling:
     def blank_memory(self, n_entities: int) -> Floats:
         return np.full((n_entities, self.memory_width), np.nan)
 
-    def inputs(self, rows: RawRows) -> Floats:
-        """U."""
-        raw = rows.inputs
-        follows = self.follows is not None
-        if self.width == self.n_numbers and not (
-            np.isnan(raw).any() or (follows and self.outside(raw).any())
-        ):
+    def inputs(self, rows: RawRows, *, ranked: bool = True) -> Floats:
+        """U. Moves the rows' memory on."""
+        (raw, offsets, periods, memory), n, follows = rows, self.n_numbers, self.follows is not None
+        is_plain = self.width == n and memory is None
+        if is_plain and not (np.isnan(raw).any() or (follows and self.outside(raw).any())):
             return self.standardised(raw)
-        numbers, differences, _ = self.histories(rows)
-        parts = [self.standardised(numbers, clip=not follows)]
-        parts[0][np.isnan(numbers)] = 0
-        for at, count in enumerate(self.n_levels.tolist(), self.n_numbers):
-            parts.append(raw[:, at, None] == np.arange(count))
-        if len(self.flagged):
-            parts.append(np.isnan(raw[:, self.flagged]))
-        if self.changes is not None and differences is not None:
-            parts.append(self.changes.ranked(differences))
-        return np.hstack(parts) if len(parts) > 1 else parts[0]
-
-    def histories(self, rows: RawRows) -> tuple[Floats, Floats | None, Floats]:
-        """The numbers with their gaps filled, their changes before they are ranked, and the new memory."""
         from esnfed_core.preparation import kernels
 
-        (raw, offsets, periods, memory), n = rows, self.n_numbers
-        require(
-            raw.shape[1] == self.n_inputs and (memory is None or memory.shape[1] == self.memory_width),
-            "it is for other columns",
-        )
-        numbers, lengths = np.array(raw[:, :n], order="C"), np.diff(offsets)
+        lengths = np.diff(offsets)
         periods = ranges(np.zeros_like(lengths), lengths) if periods is None else periods
-        memory = self.blank_memory(len(lengths)) if memory is None else memory.copy()
-        carried = n * (1 + (self.patience is not None))
-        latest, when = memory[:, :n].copy(), memory[:, carried - n : carried].copy()
-        patience = np.inf if self.patience is None else self.patience[0]
-        fences = np.zeros((0, n)) if self.follows is None or self.bounds is None else self.bounds
-        kernels.carry(numbers, offsets, periods, patience, np.ascontiguousarray(fences), latest, when)
-        memory[:, carried - n : carried], memory[:, :n] = when, latest
-        if self.changes is None:
-            return numbers, None, memory
-        values = self.compressed(numbers, clip=self.changes.clipped)
-        return numbers, self.changes.differences(values, offsets, periods, memory[:, carried:]), memory
+        memory = self.blank_memory(len(lengths)) if memory is None else memory
+        require(
+            raw.shape[1] == self.n_inputs and memory.shape[1] == self.memory_width, "it is for other columns"
+        )
+        numbers, out = np.empty((len(raw), n)), np.empty((len(raw), self.width))
+        patience, first_when = (np.inf, 0) if self.patience is None else (self.patience[0], n)
+        fences = np.ascontiguousarray(self.bounds if follows and self.bounds is not None else numbers[:0])
+        kernels.carry(
+            np.ascontiguousarray(raw), offsets, periods, patience, fences, memory, first_when, numbers
+        )
+        values = self.compressed(numbers, clip=not follows)
+        if self.knots is None:
+            kernels.levels(values, self.center, self.scale, out)
+        else:
+            out[:, :n] = np.nan_to_num(self.standardised(numbers))
+        first = n
+        for at, count in enumerate(self.n_levels.tolist(), n):
+            out[:, first : (first := first + count)] = raw[:, at, None] == np.arange(count)
+        out[:, first : first + len(self.flagged)] = np.isnan(raw[:, self.flagged])
+        if changes := self.changes:
+            values = values if changes.clipped != follows else self.compressed(numbers, clip=changes.clipped)
+            changes.write(values, offsets, periods, memory, out)
+            if ranked:
+                changes.rank(out)
+        return out
 
     def compressed(self, numbers: Floats, *, clip: bool = True) -> Floats:
         low, high = self.bounds if clip and self.bounds is not None else (-LARGEST_VALUE, LARGEST_VALUE)
-        values: Floats = np.clip(numbers, low, high, out=np.empty(numbers.shape))
-        if self.knees is not None and self.knees.any():
-            heavy = self.knees > 0
-            bent = np.arcsinh(values / np.where(heavy, self.knees, 1))
-            values = bent if heavy.all() else np.where(heavy, bent, values)
+        values = np.empty(numbers.shape)
+        if self.knees is None or not self.knees.any():
+            return np.clip(numbers, low, high, out=values)
+        from esnfed_core.preparation import kernels
+
+        terms = np.empty((3, _ROWS_AT_ONCE, self.n_numbers))
+        terms[0], terms[1], terms[2] = low, high, self.knees
+        kernels.compress(numbers.ravel(), *terms.reshape(3, -1), values.ravel())
         return values
 
     def expanded(self, values: Floats) -> Floats:
@@ -156,11 +154,11 @@ class Scaling:
         knees = np.zeros(self.n_numbers) if self.knees is None else self.knees
         return np.where(knees > 0, knees * np.sinh(values * (knees > 0)), values)
 
-    def standardised(self, numbers: Floats, *, clip: bool = True) -> Floats:
+    def standardised(self, numbers: Floats) -> Floats:
         if self.knots is not None and self.levels is not None:
             levels = list(map(np.interp, numbers.T, self.knots, self.levels))
             return np.ascontiguousarray(np.reshape(levels, numbers.shape[::-1]).T)
-        values = self.compressed(numbers, clip=clip)
+        values = self.compressed(numbers)
         values -= self.center
         values /= self.scale
         return values
@@ -232,7 +230,7 @@ class Scaling:
         require((np.diff(flagged) > 0).all(), "its flags do not rise")
         changes = stored.within("changes", arrays)
         return cls(
-            **{name: array.astype(np.float64, copy=False) for name, array in own.items()},
+            **{name: np.ascontiguousarray(array, np.float64) for name, array in own.items()},
             n_levels=n_levels,
             flagged=flagged,
             changes=Changes.from_arrays(changes, n) if changes else None,

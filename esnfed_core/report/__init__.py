@@ -45,7 +45,7 @@ def render_report(
 
 def preload() -> None:
     """Half a second of loading and compiling, for a process that is waiting for a run."""
-    for module in ("scipy.special", "esnfed_core.preparation.kernels"):
+    for module in ("scipy.special", "esnfed_core.preparation.kernels", "esnfed_core.features.ramp_kernels"):
         import_module(module)
     warm_up()
     for name in _pages().list_templates(["html", "css"]):

@@ -21,6 +21,7 @@ _OPTIONS = {"no_cfunc_wrapper": True, "error_model": "numpy"}
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Any]
 allocating_helper: Decorator = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
 helper: Decorator = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+inlined: Decorator = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 def reads(kind: Any, dimensions: int = 1) -> Any:

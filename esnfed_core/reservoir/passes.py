@@ -10,7 +10,8 @@ from esnfed_core.arrays import Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.reservoir import kernel
 from esnfed_core.reservoir.products import GramSums, project
-from esnfed_core.reservoir.sweep import Sweep, in_threads, threads_for
+from esnfed_core.reservoir.sweep import Sweep
+from esnfed_core.reservoir.threads import in_threads, threads_for
 
 # Each thread has its own sums, half a result's size. Beyond two threads, this bounds them all together.
 _SUMS_BYTES = 1 << 30

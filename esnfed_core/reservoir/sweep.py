@@ -6,16 +6,15 @@ end of the piece before it, and mended if they differ. Where a history is cut de
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import numba
 import numpy as np
 
 from esnfed_core.arrays import Flags, Floats, Integers
 from esnfed_core.errors import EsnfedError
 from esnfed_core.reservoir import kernel
 from esnfed_core.reservoir.layout import LANES, edges, ranges
+from esnfed_core.reservoir.threads import in_threads, most_threads, threads_for
 
 T = TypeVar("T")
 
@@ -24,23 +23,9 @@ _PROBE_STEPS = 16
 _SEAM_TOLERANCE = 3e-14
 _BLOCK_VALUES = 1 << 18
 _MIN_BLOCK_ROWS = 256
-# Multiply-adds that are worth starting a thread for, and that a node's activation is worth.
-_THREAD_WORK = 1 << 22
+# Multiply-adds that a node's activation is worth.
 _NODE_COST = 20
 _NOWHERE = np.empty((0, 0))
-
-
-def in_threads(work: Callable[[int], T], count: int) -> list[T]:
-    """work(0) to work(count − 1), side by side."""
-    if count == 1:
-        return [work(0)]
-    with ThreadPoolExecutor(count - 1) as pool:
-        others = pool.map(work, range(1, count))
-        return [work(0), *others]
-
-
-def threads_for(multiply_adds: int) -> int:
-    return int(max(1, min(numba.config.NUMBA_NUM_THREADS, multiply_adds // _THREAD_WORK)))
 
 
 class Sweep:
@@ -103,7 +88,7 @@ class Sweep:
     def settle(self) -> None:
         """Finds the true start of every piece, for a consumer that cannot start again."""
         if batches := self._batched(np.arange(self.n_whole, len(self.lengths))):
-            count = min(numba.config.NUMBA_NUM_THREADS, len(batches))
+            count = min(most_threads(), len(batches))
             in_threads(lambda thread: self.fill(batches[thread::count]), count)
             self._mend()
 

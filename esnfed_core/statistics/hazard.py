@@ -112,11 +112,7 @@ class _OfWindows(FeatureStatistic):
         drawn = examples.usable & (hash_rows(dataset.panel, examples.periods) < rates)
         rows = np.flatnonzero(drawn)
         rows = rows[np.argsort(examples.periods[rows], kind="stable")]
-        places, matrix = np.empty(len(drawn), np.int64), np.empty((len(rows), features.n_features))
-        places[rows] = np.arange(len(rows))
-        for piece in dataset.pieces(features, dataset.entities_of(drawn)):
-            kept = drawn[piece.examples]
-            matrix[places[piece.examples[kept]]] = features.sweep(piece.rows)[kept]
+        matrix = dataset.rows_of_z(features, rows)
         return _Sample(
             matrix, 1 / rates[rows], examples.periods[rows], examples.waits[rows], dataset.parts[rows]
         )

@@ -1,10 +1,12 @@
 """Counts of the training rows' values, and of their changes, in the cells of a grid."""
 
+import threading
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
+from esnfed_core.arrays import Floats
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.study import Study
 from esnfed_core.precision import COUNTS, Precision
@@ -44,10 +46,16 @@ class Histograms(Statistic):
     def total(self, dataset: Dataset) -> Answer:
         answer, n_inputs = self.zeros(dataset.study), len(dataset.study.input_names)
         grids = [PUBLIC_GRID] * len(self.columns) if self.edges is None else self.edges
-        for block in dataset.training_inputs():
+        adding = threading.Lock()
+
+        def count(block: Floats) -> None:
             for counts, at, edges in zip(answer["counts"], self.columns, grids, strict=True):
                 if at < n_inputs:
-                    counts += count_cells(block[:, at], edges)
+                    own = count_cells(block[:, at], edges)
+                    with adding:  # whole numbers, so in any order
+                        counts += own
+
+        dataset.over_training_inputs(count)
         if n_inputs in self.columns:
             at = self.columns.index(n_inputs)
             # The target's bounds must hold every row that a refit will learn from.
@@ -82,9 +90,7 @@ class ChangeHistograms(ScaledStatistic):
             chosen = chosen[hash_ids(ids)[chosen] * 2**20 % 1 < self.sample]
         for entities in dataset.batches(chosen, scaling):
             rows, history = dataset.history(scaling, entities)
-            differences = scaling.histories(history)[1]
-            assert differences is not None
-            columns = differences[training[rows]].T
+            columns = scaling.inputs(history, ranked=False)[training[rows], -scaling.changes.width :].T
             for at, counts in enumerate(answer["counts"]):
                 moves = columns[at][columns[flags[at]] == 0] / scaling.scale[inputs[at]]
                 counts += count_cells(moves, CHANGE_GRID)

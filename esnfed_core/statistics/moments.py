@@ -16,6 +16,7 @@ from esnfed_core.statistics.base import Answer, ScaledStatistic, require
 from esnfed_core.wire import WireFloats
 
 LEFT_OUT = ("skipped_rows", "without_target", "wild_targets")
+_SUMS = ("count", "sum", "squares", "clipped")
 
 
 class Moments(ScaledStatistic):
@@ -31,7 +32,7 @@ class Moments(ScaledStatistic):
         require(self.sizes is None or self.sizes.shape == (len(study.amounts), *sizes.SHAPE))
         columns = (self.scaling_for(study).n_numbers + 1,)
         require(self.center.shape == columns)
-        shapes: Shapes = dict.fromkeys(("count", "sum", "squares", "clipped"), columns)
+        shapes: Shapes = dict.fromkeys(_SUMS, columns)
         return shapes | dict.fromkeys(("rows", "entities", "washout"), (1,)) | {"left_out": (len(LEFT_OUT),)}
 
     def precision(self, name: str) -> Precision:
@@ -41,22 +42,19 @@ class Moments(ScaledStatistic):
         self._check_units(dataset)
         scaling, answer, panel = self.scaling_for(dataset.study), self.zeros(dataset.study), dataset.panel
 
-        def add(columns: slice, values: Floats, clipped: Flags) -> None:
-            known = ~np.isnan(values)
-            centred = np.where(known, values - self.center[columns], 0)
-            terms = known, centred, centred * centred, clipped
-            for name, term in zip(("count", "sum", "squares", "clipped"), terms, strict=True):
-                answer[name][columns] += term.sum(axis=0)
+        def of_inputs(block: Floats) -> Floats:
+            values = scaling.compressed(block[:, : scaling.n_numbers])
+            return _sums(values - self.center[:-1], scaling.outside(block))
 
-        for block in dataset.training_inputs():
-            add(slice(-1), scaling.compressed(block[:, : scaling.n_numbers]), scaling.outside(block))
-            answer["rows"] += len(block)
         targets, wild = (
             dataset.examples.targets,
             dataset.without_wild(dataset.parts, scaling) != dataset.parts,
         )
         kept = targets[dataset.training & ~wild]
-        add(slice(-1, None), scaling.bounded(kept), scaling.bounded(kept) != kept)
+        of_target = _sums(scaling.bounded(kept) - self.center[-1], scaling.bounded(kept) != kept)
+        of_numbers = sum(dataset.over_training_inputs(of_inputs), np.zeros((len(_SUMS), scaling.n_numbers)))
+        answer |= zip(_SUMS, np.column_stack([of_numbers, of_target]), strict=True)
+        answer["rows"] += dataset.examples.rows_of(dataset.training).sum()
         lengths = np.diff(panel.offsets)
         labels = panel.target[panel.offsets[1:] - 1] if dataset.examples.per_entity else panel.target
         answer["left_out"] += panel.counts.skipped_rows, np.isnan(labels).sum(), wild.sum()
@@ -75,3 +73,9 @@ class Moments(ScaledStatistic):
                 f"they really differ, have its operator set differing_columns = {json.dumps(names)} "
                 "in policy.toml"
             )
+
+
+def _sums(centred: Floats, clipped: Flags) -> Floats:
+    known = ~np.isnan(centred)
+    centred[~known] = 0
+    return np.array([term.sum(axis=0) for term in (known, centred, centred * centred, clipped)], np.float64)

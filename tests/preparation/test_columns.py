@@ -75,10 +75,19 @@ def test_prepared_columns_follow_their_definitions():
     assert [column.source for column in SCALING.columns] == [0, 1, 2, 2, 2, 0, 2, 0, 1, 0, None, None]
 
 
+def test_compressing_is_the_inverse_hyperbolic_sine_to_rounding():
+    sizes = np.concatenate([np.geomspace(1e-300, 1e36, 5001), np.linspace(0, 9, 5001), [np.nan]])
+    numbers = np.column_stack([sizes, -sizes])
+    for knees in ([1.0, 0.3], [1e-200, 7.0]):
+        compressed = replace(SCALING, knees=np.array(knees)).compressed(numbers, clip=False)
+        np.testing.assert_allclose(compressed, np.arcsinh(numbers / knees), rtol=1e-15)
+
+
 def test_a_tie_among_changes_takes_the_middle_of_its_ranks():
     knots = np.minimum(SCORES - SCORES[10], 0)[None]
-    ranked = replace(SCALING.changes, knots=knots).ranked(np.array([[-1e-9], [0], [1e-9]]))
-    np.testing.assert_allclose(ranked.ravel(), [SCORES[10], SCORES[10:].mean(), SCORES[-1]], atol=1e-8)
+    ranked = np.array([[-1e-9, 0], [0, 0], [1e-9, 0]])
+    Changes(np.array([0]), np.array([1]), knots, clipped=False).rank(ranked)
+    np.testing.assert_allclose(ranked[:, 0], [SCORES[10], SCORES[10:].mean(), SCORES[-1]], atol=1e-8)
 
 
 def test_scoring_period_by_period_gives_what_whole_histories_do():
@@ -91,7 +100,7 @@ def test_scoring_period_by_period_gives_what_whole_histories_do():
         month = RawRows(rows.inputs[now], offsets, rows.periods[now], memory[who])
         prepared = Rows(SCALING.inputs(month), offsets, states[who])
         z, states[who] = made.product(prepared, np.eye(made.n_features), keep_states=True)
-        memory[who] = SCALING.histories(month)[2]
+        memory[who] = month.memory
         np.testing.assert_array_equal(z, whole[now])
 
 
