@@ -130,7 +130,8 @@ class ScorecardEchoState(FeatureMap):
             if rows.states is None
             else rows.states.copy()
         )
-        new = np.flatnonzero(~starts.any(axis=1))
+        new = np.flatnonzero(starts[:, 0] == 0)
+        new = new[~starts[new].any(axis=1)]
         if len(new):
             unleaky, steps = self._settling
             steps = min(steps, most_steps)

@@ -49,7 +49,8 @@ class Scorer:
         panel = _read(self.model, source, file)
         if self.model.scaling.bounds is None:
             panel = complete_rows(panel, self._histories.knows(panel))
-        panel, history = self._histories.resume(panel)
+        resumed = self._histories.resume(panel)
+        panel, history = resumed.panel, resumed.history
         caution(self.model, panel, history.seen)
         members = self.model.members
         states = {member.features.digest: each for member, each in zip(members, history.states, strict=True)}
@@ -62,9 +63,9 @@ class Scorer:
         causes = reasons_for(self.model, dataset, reasons)
         scores = dataset.advance([(member.features, member.weights) for member in members])
         frame = _frame(self.model, dataset, self.model.blend(members, scores), causes, latest)
-        history.seen += np.diff(panel.offsets)
-        history.states = [states[member.features.digest] for member in members]
-        self._histories.remember(panel, history)
+        for member, each in zip(members, history.states, strict=True):
+            each[:] = states[member.features.digest]  # members may share a feature map
+        self._histories.remember(resumed)
         return frame
 
     def save(self, path: str | Path) -> None:
