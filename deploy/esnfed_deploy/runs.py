@@ -67,7 +67,7 @@ def _submit(
     """Follow a job to its end. An interrupt stops it at the hub too."""
     job_file, result = kit.runs / name / JOB_FILE, kit.runs / name / RESULT_FOLDER
     paths = {"hub": str(kit.folder), "job": str(job_file), "out": str(result)}
-    with control(kit) as hub:
+    with control(kit, timeout=None) as hub:  # a slow hub must not be sent the job twice
         if ahead := [run.name for run in hub.runs() if run.active]:
             progress(f"Waiting for run {ahead[-1]}: the hub trains one job at a time")
         write_atomically({job_file: tomli_w.dumps(job.model_dump(mode="json", exclude_none=True)).encode()})

@@ -13,6 +13,7 @@ import pytest
 from esnfed_client.guards.ledger import LEDGER_FILE
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.provision import renew_hub
+from esnfed_deploy.runs import runs_of
 from esnfed_deploy.trial import HUB
 from esnfed_deploy.verifying.verify import verify
 from support.consortium import NAMES, PATIENCE, Running, assert_same_as_local, make_job, wait_until
@@ -153,6 +154,28 @@ def test_a_killed_training_process_fails_the_run_at_once(running, tmp_path):
     psutil.Process(running.processes[HUB].pid).children()[0].kill()
     with pytest.raises(EsnfedError, match="training process died with status -9"):
         training.result(PATIENCE)
+
+
+def test_a_training_process_that_stalls_keeps_its_run(running, tmp_path):
+    (worker,) = psutil.Process(running.processes[HUB].pid).children()
+    worker.suspend()
+    training = running.train_in_background(JOB, tmp_path)
+    time.sleep(35)  # Flower allows 30 s for a first heartbeat
+    worker.resume()
+    training.result(PATIENCE)
+    assert_same_as_local(tmp_path, JOB, NAMES)
+
+
+def test_a_hub_that_stalls_keeps_its_run(running, tmp_path):
+    before = len(runs_of(running.hub))
+    training = train_until_held(running, JOB, tmp_path, "upload", skip=1)
+    running.processes[HUB].send_signal(signal.SIGSTOP)
+    time.sleep(65)  # past two of Flower's heartbeats, and any one call's timeout
+    running.processes[HUB].send_signal(signal.SIGCONT)
+    running.let_go("bank-d")
+    training.result(PATIENCE)
+    assert [run.state for run in runs_of(running.hub)[before:]] == ["completed"]
+    assert_same_as_local(tmp_path, JOB, NAMES)
 
 
 def fill(folder):

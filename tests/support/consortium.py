@@ -86,7 +86,8 @@ class Running(Trial):
         super().start_site(name, data=self.data(name))
 
     def _start(self, party, *arguments, env):
-        super()._start(party, *arguments, env={**env, "PYTHONPATH": str(Path(__file__).parent.parent)})
+        paths = filter(None, [str(Path(__file__).parent.parent), env.get("PYTHONPATH")])
+        super()._start(party, *arguments, env={**env, "PYTHONPATH": os.pathsep.join(paths)})
 
     def bring_up(self):
         """Start whatever is not running, and undo what an earlier test left behind."""

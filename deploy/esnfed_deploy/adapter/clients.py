@@ -27,7 +27,6 @@ class _Client(ProtobufClient):
     def __init__(self, url: str, interceptors: Sequence[ProtobufClientInterceptor], **options: Any) -> None:
         self._base_url, self._interceptors, self._retry_invoker = url, tuple(interceptors), None
         self._client = httpx.Client(
-            timeout=TIMEOUT_SECONDS,
             trust_env=False,
             proxy=proxy_for(httpx.URL(url).host),
             # A redirect would let the hub point a site's requests at any other host.
@@ -39,14 +38,19 @@ class _Client(ProtobufClient):
 class _PrivateClient(_Client):
     """For the hub's own machine. `access` is ADDRESS/SECRET, and errors quote whatever is in a URL.
 
-    The address is HOST:PORT, or the path of a Unix socket.
+    The address is HOST:PORT, or the path of a Unix socket. By default a call waits as long as the hub takes:
+    a dead hub closes the connection, and a slow one may still carry out a call that has timed out.
     """
 
     def __init__(
-        self, access: str, *interceptors: ProtobufClientInterceptor, retries: RetryInvoker | None = None
+        self,
+        access: str,
+        *interceptors: ProtobufClientInterceptor,
+        retries: RetryInvoker | None = None,
+        timeout: float | None = None,
     ) -> None:
         address, _, secret = access.rpartition("/")
-        options: dict[str, Any] = {"verify": False, "headers": {SECRET_HEADER: secret}}
+        options: dict[str, Any] = {"verify": False, "headers": {SECRET_HEADER: secret}, "timeout": timeout}
         if address.startswith("/"):
             address, options["transport"] = "localhost", httpx.HTTPTransport(uds=address, verify=False)
         super().__init__(f"http://{address}", interceptors, **options)
@@ -64,7 +68,10 @@ class FleetClient(_Client, FleetHttpClient):
 
     def __init__(self, address: str, authority: str, signer: ProtobufClientInterceptor) -> None:
         tls = ssl.create_default_context(cadata=authority)
-        super().__init__(f"https://{address}", [signer], verify=tls, event_hooks={"response": [_check_size]})
+        hooks = {"response": [_check_size]}
+        super().__init__(
+            f"https://{address}", [signer], verify=tls, timeout=TIMEOUT_SECONDS, event_hooks=hooks
+        )
 
     def _unary_unary(self, **call: Any) -> Any:
         try:

@@ -18,7 +18,7 @@ from flwr.supercore.constant import NodeStatus
 from flwr.supercore.run import Run
 
 from esnfed_core.errors import EsnfedError, TryLater
-from esnfed_deploy.adapter.clients import ControlClient
+from esnfed_deploy.adapter.clients import TIMEOUT_SECONDS, ControlClient
 from esnfed_deploy.presence import PRESENCE_PATH, Presence
 from esnfed_server.kit import HubKit
 
@@ -93,7 +93,7 @@ class Control:
 
 
 @contextmanager
-def control(kit: HubKit) -> Iterator[Control]:
+def control(kit: HubKit, timeout: float | None = TIMEOUT_SECONDS) -> Iterator[Control]:
     kit.consortium()
     try:
         access = kit.control_file.read_text()
@@ -102,7 +102,7 @@ def control(kit: HubKit) -> Iterator[Control]:
     except FileNotFoundError:
         raise _away(kit) from None
     try:
-        with ControlClient(access) as client:
+        with ControlClient(access, timeout=timeout) as client:
             yield Control(client)
     except httpx.HTTPError:
         raise _away(kit) from None

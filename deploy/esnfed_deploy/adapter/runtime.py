@@ -11,7 +11,6 @@ from flwr.common.constant import SubStatus
 from flwr.common.serde import context_from_proto, run_from_proto
 from flwr.proto.runtime_pb2 import PullTaskInputRequest, PushTaskOutputRequest
 from flwr.serverapp import Grid
-from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.logger import start_log_uploader, stop_log_uploader
 from flwr.supercore.task_identity import TaskIdentity
@@ -42,7 +41,6 @@ def serve_run(access: str, token: str, main: Callable[[Grid, Context], str]) -> 
     client = grid._client = RuntimeClient(
         access, RuntimeTokenHttpInterceptor(token=token), retries=grid._retry_invoker
     )
-    HeartbeatSender(make_task_heartbeat_fn_http(client)).start()
     task = client.PullTaskInput(PullTaskInputRequest())
     run, context = run_from_proto(task.run), context_from_proto(task.context)
     TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, run.run_id

@@ -1,4 +1,4 @@
-"""The SuperLink's state, with the changes that sites which cannot be trusted call for."""
+"""The SuperLink's state, with the changes that untrusted sites and slow machines call for."""
 
 from flwr.app import Message
 from flwr.proto.message_pb2 import ObjectTree
@@ -13,6 +13,9 @@ class State(InMemoryLinkState):
         """A site that was killed may log in again at once. It has just proved that it holds its key."""
         self.deactivate_node(node_id)
         return super().activate_node(node_id, heartbeat_interval)
+
+    def _cleanup_expired_task_tokens_locked(self) -> None:
+        """Flower ends a run after 30 to 60 s with no heartbeat. The hub watches the run's process instead."""
 
     def store_message_and_object_tree(
         self, message: Message, object_tree: ObjectTree, session_id: str
