@@ -56,7 +56,11 @@ def other_units(model: Readouts, panel: Panel) -> Iterator[str]:
         else:
             far, usual = np.abs(values - center) > _FAR * scale, np.hypot(center, scale)
             size = np.hypot.reduce(values) / np.sqrt(max(len(values), 1))
+        if model.task.sizes_may_differ and scaling.bounds is not None:
+            far &= values.clip(*scaling.bounds[:, at]) != values  # the largest series lie many spreads out
+        # Unless training kept well clear of zero, a small input may only belong to a small series.
+        may_be_small = model.task.sizes_may_differ and abs(center) < 2 * scale
         if 2 * far.sum() > len(values):
             yield f"Most values of {name!r} lie far outside the training data. Check their units."
-        elif len(values) >= _ROWS_TO_SHOW_SIZE and 0 < _SHRUNK * size < usual:
+        elif not may_be_small and len(values) >= _ROWS_TO_SHOW_SIZE and 0 < _SHRUNK * size < usual:
             yield f"The values of {name!r} are far smaller than in training. Check their units."

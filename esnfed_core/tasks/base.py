@@ -85,6 +85,11 @@ class Task(Settings):
         return False
 
     @property
+    def sizes_may_differ(self) -> bool:
+        """Whether it is meant for histories of any size, whose inputs may be as small as they are."""
+        return False
+
+    @property
     def labels(self) -> tuple[int | str, ...] | None:
         """What the target's column may hold, if not any number."""
         return None

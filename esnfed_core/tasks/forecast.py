@@ -99,6 +99,10 @@ class Forecast(NumericTask):
         return self.baseline != "smoothing" or self.clip is None
 
     @property
+    def sizes_may_differ(self) -> bool:
+        return self._own or self.of_volatility
+
+    @property
     def n_targets(self) -> int:
         return len(self.ahead)
 

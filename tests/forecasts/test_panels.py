@@ -166,6 +166,32 @@ def test_month_by_month_scoring_gives_what_the_whole_history_does(tmp_path):
     assert relative_errors(model, frame, "prediction_1")[0] < 0.025
 
 
+@pytest.mark.filterwarnings("error:.*Check their units")
+@pytest.mark.parametrize("predict", ["level", "volatility"])
+def test_a_small_series_is_not_taken_for_one_in_other_units(predict):
+    frame = sales(12).with_columns(
+        orders=pl.col("v").shift(-1).over("id"), rate=4 + pl.col("t").dt.month() / 12
+    )
+    job = panel_job(predict=predict)
+    job["data"]["inputs"] = ["orders", "rate"]
+    model, small = simulate(job, frame).model, frame.filter(pl.col("id") < "s004")
+    model.predict(small)
+    with pytest.warns(EsnfedWarning, match="'rate' are far smaller"):
+        model.predict(small.with_columns(pl.col("rate") / 100))
+
+
+@pytest.mark.filterwarnings("error:.*Check their units")
+def test_nor_is_the_largest_series_that_was_trained_on():
+    sizes = np.sort(np.random.default_rng(0).lognormal(0, 3, 600))
+    frame = sales(600, sizes=(1, 1)).with_columns(pl.col("v") * np.repeat(sizes, len(MONTHS)))
+    frame, job = frame.with_columns(orders=3 * pl.col("v").shift(-1).over("id")), panel_job()
+    job["data"]["inputs"] = ["orders"]
+    model, largest = simulate(job, frame).model, frame.filter(id="s599")
+    model.predict(largest)
+    with pytest.warns(EsnfedWarning, match="'orders' lie far outside"):
+        model.predict(largest.with_columns(pl.col("orders") * 1000))
+
+
 def test_a_resumed_run_keeps_what_was_agreed_and_equals_retraining(tmp_path):
     job = panel_job(horizons=[1, 2], washout=13) | {"validation": {"folds": 1, "holdout": 0}}
     frames = [sales(6, seed=seed).with_columns(id=pl.col("id") + str(seed)) for seed in range(2)]
