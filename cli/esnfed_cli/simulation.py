@@ -60,7 +60,7 @@ def _print_run(run: "Run", out: Path) -> None:
         models = {name: _models_of(own) for name, own in scores.items()}
         header = [f"{name}\n{who}" for name in measures.values() for who in _models_of(first)]
         rows = (
-            [name, own["examples"], *(each[key] for key in measures for each in models[name].values())]
+            [name, own["examples"], *(each.get(key) for key in measures for each in models[name].values())]
             for name, own in scores.items()
         )
         print_table(["Site", "Held out", *header], rows)

@@ -7,7 +7,7 @@ import pytest
 import tomli_w
 
 from esnfed_core.models.model import load_model
-from support.samples import CREDIT_JOB, esnfed
+from support.samples import CREDIT_JOB, autoregressive, esnfed, forecast_job, series_frame
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,16 @@ def test_inspect_and_evaluate(desk):
     assert json.loads(esnfed("inspect", "run", "--json", cwd=desk).stdout)["nodes"] == [30]
     assert "AUC" in esnfed("evaluate", "run", "bank.csv", "--out", "check", cwd=desk).stdout
     assert "Input drift" in (desk / "check/report.html").read_text()
+
+
+def test_simulate_lists_a_site_that_has_no_mase(tmp_path):
+    (tmp_path / "job.toml").write_text(tomli_w.dumps(forecast_job(season=4)))
+    series_frame(autoregressive(400, 0.5)).write_csv(tmp_path / "moving.csv")
+    series_frame([1.0, 2.0, 4.0, 3.0] * 100).write_csv(tmp_path / "repeating.csv")
+    done = esnfed("simulate", "job.toml", "moving.csv", "repeating.csv", "--out", "run", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (row,) = (line.split() for line in done.stdout.splitlines() if line.strip().startswith("repeating "))
+    assert row[-2:] == ["-", "-"]
 
 
 @pytest.mark.parametrize(
