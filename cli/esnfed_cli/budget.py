@@ -1,27 +1,19 @@
 """`esnfed budget`: what a site's privacy ledger has spent, and what is left."""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
 from esnfed_cli.output import print_table
+from esnfed_cli.parties import OwnPolicy, SiteFolder, site_kit, site_policy
 from esnfed_core.errors import EsnfedError, Refusal
 
 
-def budget(
-    folder: Annotated[Path, typer.Argument(help="A site's folder.")],
-    policy: Annotated[Path | None, typer.Option(help="By default policy.toml in the folder.")] = None,
-) -> None:
+def budget(folder: SiteFolder, policy: OwnPolicy = None) -> None:
     """Show a site's private runs, the ε that they have spent together, and what is left."""
     from esnfed_client.guards.audit import AUDIT_FILE
     from esnfed_client.guards.ledger import Ledger
-    from esnfed_client.guards.policy import Policy
-    from esnfed_client.kit import SiteKit
 
-    own = SiteKit(folder).policy_file
-    rules = Policy.load(policy or own) if policy or own.exists() else Policy()
-    if not (own.exists() or (folder / AUDIT_FILE).exists()):
+    rules = site_policy(folder, policy)
+    if not (site_kit(folder).policy_file.exists() or (folder / AUDIT_FILE).exists()):
         raise EsnfedError(f"{folder} is not a site's folder. Check the path.")
     ledger = Ledger(folder, rules.total_epsilon, rules.total_delta)
     try:

@@ -10,6 +10,7 @@ import typer
 
 from esnfed_cli.models import DataPath, PolicyPath
 from esnfed_cli.output import approval_line, print_table
+from esnfed_cli.parties import JobFile
 from esnfed_core.errors import EsnfedError, Refusal
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _COUNTS = {
 
 
 def check(
-    job: Annotated[Path, typer.Argument(help="The job's TOML file.")],
+    job: JobFile,
     data: DataPath,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     policy: PolicyPath = None,

@@ -9,6 +9,7 @@ import typer
 from esnfed_core.errors import EsnfedError
 
 if TYPE_CHECKING:
+    from esnfed_client.guards.policy import Policy
     from esnfed_client.kit import SiteKit
     from esnfed_deploy.health import Finding
     from esnfed_server.kit import HubKit
@@ -35,6 +36,14 @@ def site_kit(folder: Path) -> "SiteKit":
     from esnfed_client.kit import SiteKit
 
     return SiteKit(folder)
+
+
+def site_policy(folder: Path, given: Path | None = None) -> "Policy":
+    """The given one, or else the folder's, or else the default."""
+    from esnfed_client.guards.policy import Policy
+
+    own = site_kit(folder).policy_file
+    return Policy.load(given or own) if given or own.exists() else Policy()
 
 
 def report(findings: Iterable["Finding"]) -> None:

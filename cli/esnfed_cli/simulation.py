@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from esnfed_cli.output import approval_line, measures_of, print_record, print_table, progress_printer
+from esnfed_cli.parties import JobFile
 from esnfed_core.systems import require_unix
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def demo(out: Out = Path("out/demo")) -> None:
 
 
 def simulate(
-    job: Annotated[Path, typer.Argument(help="The job's TOML file.")],
+    job: JobFile,
     data: Annotated[list[Path], typer.Argument(help="One file for each site, or one to share out.")],
     out: Out,
     sites: Annotated[int | None, typer.Option(metavar="N", help="Share one file out among N sites.")] = None,

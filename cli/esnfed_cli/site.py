@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from esnfed_cli.approvals import approvals, approve, withdraw
-from esnfed_cli.parties import JsonLogs, Metrics, OwnPolicy, SiteFolder, report, serve, site_kit
+from esnfed_cli.parties import JsonLogs, Metrics, OwnPolicy, SiteFolder, report, serve, site_kit, site_policy
 from esnfed_core.errors import EsnfedError
 
 site_app = typer.Typer(help="Set up and run one institution's node.", no_args_is_help=True)
@@ -35,9 +35,8 @@ def site_init(
     unit = {"require_entity": entity, "require_time": series, "customer": customer}
     if blank := [column for column in unit.values() if column is not None and not column.strip()]:
         raise EsnfedError(f"{blank[0]!r} is no column's name. Give it as the table's header spells it.")
-    policy_file, given = site_kit(folder).policy_file, {key: column for key, column in unit.items() if column}
-    prepared = Policy.load(policy_file) if policy_file.exists() else Policy()
-    policy = Policy.parse(dict(prepared) | given, "The policy")
+    given = {key: column for key, column in unit.items() if column}
+    policy = Policy.parse(dict(site_policy(folder)) | given, "The policy")
     create_site(folder, name or folder.resolve().name, policy if given else None)
     if policy.unit is None:
         print(
@@ -88,15 +87,13 @@ def site_start(
 def site_status(folder: SiteFolder, policy: OwnPolicy = None) -> None:
     """Show the fingerprint and the exact runs. Fails if the site is away, or its disk is nearly full."""
     from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
-    from esnfed_client.guards.policy import Policy
     from esnfed_deploy.health import Finding, site_findings
     from esnfed_deploy.heartbeat import is_connected
     from esnfed_protocols.messages import printable
 
     kit = site_kit(folder)
     print(f"Fingerprint: {kit.consortium().fingerprint}")
-    policy = policy or (kit.policy_file if kit.policy_file.exists() else None)
-    findings = list(site_findings(kit, Policy.load(policy) if policy else Policy()))
+    findings = list(site_findings(kit, site_policy(folder, policy)))
     if (log := AuditLog(kit.folder / AUDIT_FILE)).path.exists():
         try:
             for entry in log.exact_runs():

@@ -114,7 +114,7 @@ class Workspace:
     def units(self, blocks: Blocks | None) -> Units:
         """What a private run learns from. It reads the whole table even if it resumes another."""
         if blocks not in self._units:
-            n_rows = self.panel.n_rows + self.panel.counts.skipped_rows
+            n_rows = self.panel.n_rows + self.panel.skipped_rows
             self._units = {blocks: self._real_units(blocks).padded_to(n_rows)}
         return self._units[blocks]
 

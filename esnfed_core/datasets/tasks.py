@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from esnfed_core.arrays import Floats, Integers
+from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError
 from esnfed_core.tables.settings import Hints
 
@@ -59,9 +60,7 @@ def load_csv(
 
 def next_step_task(values: Floats, target: int, predict: Predict, normalize: bool) -> Pair:
     """Each row of `values`, and column `target` of the next row."""
-    if predict not in ("next", "change"):
-        raise EsnfedError(f"predict must be 'next' or 'change', but is {predict!r}.")
-    needed = 2 if predict == "next" else 3
+    needed = 2 if one_of("predict", predict, ("next", "change")) == "next" else 3
     if len(values) < needed:
         raise EsnfedError(f"The series needs at least {needed} values, but has {len(values)}.")
     if normalize:

@@ -59,7 +59,7 @@ class Moments(ScaledStatistic):
         add(slice(-1, None), scaling.bounded(kept), scaling.bounded(kept) != kept)
         lengths = np.diff(panel.offsets)
         labels = panel.target[panel.offsets[1:] - 1] if dataset.examples.per_entity else panel.target
-        answer["left_out"] += panel.counts.skipped_rows, np.isnan(labels).sum(), wild.sum()
+        answer["left_out"] += panel.skipped_rows, np.isnan(labels).sum(), wild.sum()
         answer["entities"] += len(lengths)
         answer["washout"] += dataset.study.task.washouts(lengths).sum()
         return answer

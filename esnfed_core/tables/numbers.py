@@ -110,6 +110,14 @@ def read_numbers(cells: pl.Series, mark: str) -> Parsed:
     return Parsed(values, mixed, "is in another unit than the rest of the column. Use one unit throughout.")
 
 
+def read_with_either_mark(cells: pl.Series) -> Parsed:
+    """Under whichever decimal mark reads more of the cells."""
+    points = read_numbers(cells, ".")
+    if not len(points.faults):
+        return points
+    return max(points, read_numbers(cells, ","), key=lambda read: read.values.count())
+
+
 def _plain_numbers(text: pl.Expr, mark: str) -> pl.Expr:
     """Numbers that need no undressing, and null for the rest."""
     if mark == ",":

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -24,13 +24,6 @@ def level_names(data: DataSettings, category: str) -> list[str]:
     return [*names, other]
 
 
-@dataclass(frozen=True)
-class Counts:
-    """What reading left out."""
-
-    skipped_rows: int = 0  # holidays, notes and totals
-
-
 @dataclass(frozen=True, eq=False)
 class Panel:
     """Entity i holds rows offsets[i] to offsets[i + 1]. A single series is one entity."""
@@ -44,7 +37,7 @@ class Panel:
     target: Floats  # NaN where missing; with classes, the class's index
     held_out: Flags | None = None
     groups: pl.Series | None = None  # per row, the column that `read_panel` was asked to keep
-    counts: Counts = field(default_factory=Counts)
+    skipped_rows: int = 0  # holidays, notes and totals that reading left out
 
     @property
     def n_rows(self) -> int:

@@ -16,7 +16,7 @@ from esnfed_core.tables.labels import Entities, as_ids, read_entities, read_labe
 from esnfed_core.tables.notes import closing_total, undated_notes
 from esnfed_core.tables.numbers import decimal_mark, read_numbers, without_codes
 from esnfed_core.tables.ordering import Keys, sort_order
-from esnfed_core.tables.panel import Counts, Panel
+from esnfed_core.tables.panel import Panel
 from esnfed_core.tables.settings import DataSettings, FileSettings
 from esnfed_core.tables.sources import read_table
 from esnfed_core.tables.table import NO_ROWS, Parsed, Table, named, rows_where
@@ -76,7 +76,7 @@ def read_panel(
         ) from None
 
 
-def observed(table: Table, request: Selection) -> tuple[Table, pl.Series, Entities | None]:
+def _observed(table: Table, request: Selection) -> tuple[Table, pl.Series, Entities | None]:
     """The table without its notes and totals, and each row's time and entity."""
     hints, lenient = request.hints, request.lenient
     if table.time is None:
@@ -109,13 +109,13 @@ def observed(table: Table, request: Selection) -> tuple[Table, pl.Series, Entiti
 
 def _read(whole: Table, request: Selection) -> Panel:
     data, lenient = request.data, request.lenient
-    table, times, entities = observed(whole, request)
+    table, times, entities = _observed(whole, request)
     observations = _parse(table, named(times, data.time or ""), entities, request)
     panel = _arrange(table, observations, request)
-    counts = Counts(skipped_rows=len(whole) - len(table) + len(observations.times) - panel.n_rows)
+    skipped = len(whole) - len(table) + len(observations.times) - panel.n_rows
     if not lenient:
         _require_values(table, observations, request)
-    return replace(panel, counts=counts) if counts.skipped_rows else panel
+    return replace(panel, skipped_rows=skipped) if skipped else panel
 
 
 def _parse(table: Table, times: pl.Series, entities: Entities | None, request: Selection) -> _Observations:

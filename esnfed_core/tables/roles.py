@@ -8,9 +8,9 @@ import polars as pl
 
 from esnfed_core.tables.headers import TIME_WORDS
 from esnfed_core.tables.labels import tally
-from esnfed_core.tables.numbers import is_missing, read_numbers
+from esnfed_core.tables.numbers import is_missing, read_with_either_mark
 from esnfed_core.tables.settings import Hints, fold
-from esnfed_core.tables.table import Parsed, Table
+from esnfed_core.tables.table import Table
 from esnfed_core.tables.times import read_times
 
 _ID_WORDS = re.compile(
@@ -31,7 +31,7 @@ class TableColumn:
         self.words = fold(re.sub(r"[_.-]|(?<=[a-z])(?=[A-Z])", " ", name))
         filled = cells.drop_nulls()
         self.sample = filled.sample(_SAMPLE_ROWS, seed=0) if len(filled) > _SAMPLE_ROWS else filled
-        values, faults, _ = _as_numbers(self.sample)
+        values, faults, _ = read_with_either_mark(self.sample)
         self.is_blank = not values.count() and not len(faults)
         self.is_whole = bool((values == values.round()).all())
         # Grades such as 1, 2, 3 and D are names.
@@ -40,7 +40,7 @@ class TableColumn:
 
     @cached_property
     def numbers(self) -> pl.Series:
-        return _as_numbers(self.cells).values
+        return read_with_either_mark(self.cells).values
 
     @cached_property
     def levels(self) -> dict[str, int] | None:
@@ -78,15 +78,6 @@ class TableColumn:
             return TIME_WORDS.fullmatch(self.words.rpartition(" ")[2]) is not None
         has_digits = self.sample.cast(pl.String).str.contains(r"\d").any()
         return has_digits and TIME_WORDS.search(self.words) is not None
-
-
-def _as_numbers(cells: pl.Series) -> Parsed:
-    points = read_numbers(cells, ".")
-    return (
-        min(points, read_numbers(cells, ","), key=lambda read: len(read.faults))
-        if len(points.faults)
-        else points
-    )
 
 
 def find_times(table: Table, columns: list[TableColumn]) -> dict[str, pl.Series]:

@@ -36,7 +36,7 @@ def summarise(panel: Panel, data: DataSettings, classes: Sequence[int | str] | N
         "entities": panel.n_entities,
         "first": as_json(panel.times.min()),
         "last": as_json(panel.times.max()),
-        "skipped_rows": panel.counts.skipped_rows,
+        "skipped_rows": panel.skipped_rows,
         "missing_targets": panel.n_rows - len(labelled),
     }
     if panel.held_out is not None:

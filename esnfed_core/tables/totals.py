@@ -7,7 +7,7 @@ import polars as pl
 
 from esnfed_core.arrays import Flags, Floats
 from esnfed_core.tables.labels import Entities
-from esnfed_core.tables.numbers import read_numbers
+from esnfed_core.tables.numbers import read_with_either_mark
 from esnfed_core.tables.table import Table
 
 SUM = "(grand |sub-? ?)?totals?|sum|summe|(ins)?gesamt(summe|ergebnis)?"
@@ -86,8 +86,7 @@ def total_columns(table: Table, lenient: bool) -> list[str]:
 
 
 def _as_floats(cells: pl.Series) -> Floats:
-    """Under whichever decimal mark reads more of the cells."""
-    return max((read_numbers(cells, mark).values for mark in ".,"), key=pl.Series.count).to_numpy()
+    return read_with_either_mark(cells).values.to_numpy()
 
 
 def _sums_up(own: Floats, others: Floats, or_averages: bool | np.bool_) -> bool:

@@ -1,6 +1,6 @@
 """The main job: one large bank and four small ones train one default-risk model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -25,9 +25,9 @@ RANGES = {"status": (-2, 9), "bill": (-2e5, 1e6), "paid": (0, 1e6), "limit": (0,
 PRIVATE_JOB = JOB | {"privacy": {"epsilon": 1.0, "ranges": RANGES}}
 
 
-def credit_panel() -> pl.DataFrame:
-    """The embedded credit-card panel, with three accounts in ten marked for testing."""
-    return load_credit_default().with_columns(test=pl.col("account").cast(pl.Int64) % 10 < 3)
+def credit_panel(test_digits: Sequence[int] = (0, 1, 2)) -> pl.DataFrame:
+    """The embedded credit-card panel, in which accounts that end in these digits are marked for testing."""
+    return load_credit_default().with_columns(test=(pl.col("account").cast(pl.Int64) % 10).is_in(test_digits))
 
 
 def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:

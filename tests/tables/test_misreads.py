@@ -69,7 +69,7 @@ def test_one_table_may_have_breaks(read, between):
 def test_dated_totals_are_no_entity(read, name, label):
     text = (FAULTS / "dated_totals.csv").read_text().replace("Total", name).replace(",\n", f",{label}\n")
     panel = read(text, PANEL, classes=(0, 1))
-    assert (panel.n_entities, panel.counts.skipped_rows) == (4, 4)
+    assert (panel.n_entities, panel.skipped_rows) == (4, 4)
     assert panel.inputs[:, 0].mean() == pytest.approx(1743, abs=0.5)
 
 
@@ -197,7 +197,7 @@ def test_duplicates_may_be_dropped_only_where_they_agree(read):
     with pytest.raises(EsnfedError, match="drop_duplicates = true"):
         read(text)
     panel = read(text, file=file)
-    assert (panel.target.tolist(), panel.counts.skipped_rows) == ([0, 1], 2)
+    assert (panel.target.tolist(), panel.skipped_rows) == ([0, 1], 2)
     with pytest.raises(EsnfedError, match="line 3 and line 6"):
         read(text + "2,5\n", file=file)
 

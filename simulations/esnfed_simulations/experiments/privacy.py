@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from esnfed_core.arrays import Floats
-from esnfed_core.datasets import crude_oil_frame, load_credit_default, narma10
+from esnfed_core.datasets import crude_oil_frame, narma10
 from esnfed_core.metrics import nrmse, rmse
 from esnfed_core.models.model import Model
 from esnfed_core.models.monitoring import evaluate
@@ -36,23 +36,13 @@ class Case:
 
 
 def credit(test_digits: Sequence[int] = (0, 1, 2)) -> Case:
-    """Accounts whose number ends in one of these digits are held out."""
-    panel = load_credit_default().with_columns(
-        test=(pl.col("account").cast(pl.Int64) % 10).is_in(test_digits)
-    )
-    ranges = {"status": (-2, 9), "bill": (-2e5, 1e6), "paid": (0, 1e6), "limit": (0, 1e6)}
+    panel = demo.credit_panel(test_digits)
     test = panel.filter("test")
-    return Case(
-        "credit default",
-        "AUC",
-        demo.JOB,
-        ranges,
-        panel,
-        test,
-        10,
-        lambda m: evaluate(m, test)["metrics"]["auc"],
-        0.5,
-    )
+
+    def score(model: Model) -> float:
+        return float(evaluate(model, test)["metrics"]["auc"])
+
+    return Case("credit default", "AUC", demo.JOB, demo.RANGES, panel, test, 10, score, 0.5)
 
 
 def narma(seed: int = 1) -> Case:
