@@ -51,11 +51,11 @@ def outcome_logits(margins: Floats) -> Floats:
 
 
 def cross_entropy(margins: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    """Each example's loss, and its derivative in the margins. `targets` are chances per class."""
+    """Each example's loss, and its derivative in the margins. `targets` are probabilities per class."""
     logits = outcome_logits(margins)
-    log_chances = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    log_probabilities = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     targets = np.pad(targets, ((0, 0), (0, logits.shape[1] - targets.shape[1])))
-    return -(targets * log_chances).sum(axis=1), (np.exp(log_chances) - targets)[:, :-1]
+    return -(targets * log_probabilities).sum(axis=1), (np.exp(log_probabilities) - targets)[:, :-1]
 
 
 def adam_step(gradient: Floats, moments: Floats, step: int) -> Floats:

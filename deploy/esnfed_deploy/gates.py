@@ -18,21 +18,21 @@ from esnfed_protocols.envelope import MAX_BODY_BYTES
 STRANGER_SECONDS, MEMBER_SECONDS = 20, 300
 
 
-class Probation(H11Protocol):
+class ExpiringConnection(H11Protocol):
     """A connection that is cut unless it keeps passing the gate. Unlike httptools, h11 limits headers."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._eviction = self.loop.call_later(STRANGER_SECONDS, transport.abort)
-        self.app_state = {"reprieve": self._reprieve}
+        self._expiry = self.loop.call_later(STRANGER_SECONDS, transport.abort)
+        self.app_state = {"keep_open": self._keep_open}
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._eviction.cancel()
+        self._expiry.cancel()
         super().connection_lost(exc)
 
-    def _reprieve(self) -> None:
-        self._eviction.cancel()
-        self._eviction = self.loop.call_later(MEMBER_SECONDS, self.transport.abort)
+    def _keep_open(self) -> None:
+        self._expiry.cancel()
+        self._expiry = self.loop.call_later(MEMBER_SECONDS, self.transport.abort)
 
 
 def public_gate(
@@ -50,7 +50,7 @@ def public_gate(
         elif refusal := refusal_of(scope):
             await Response(status_code=refusal)(scope, receive, send)
         else:
-            scope["state"]["reprieve"]()
+            scope["state"]["keep_open"]()
             # Flower picks the routes to authenticate from a URL that is built with the caller's Host header.
             headers[b"host"] = b"hub"
             await app({**scope, "headers": list(headers.items())}, receive, send)

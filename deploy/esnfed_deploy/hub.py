@@ -104,7 +104,7 @@ async def _serve(
 ) -> None:
     # Imported here, so that the worker loads on another core meanwhile.
     from esnfed_deploy.adapter.superlink import FLEET_PATHS, SuperLink
-    from esnfed_deploy.gates import Probation, private_gate, public_gate, with_presence
+    from esnfed_deploy.gates import ExpiringConnection, private_gate, public_gate, with_presence
     from esnfed_deploy.health import hub_findings
     from esnfed_deploy.history import RunHistory
 
@@ -126,7 +126,7 @@ async def _serve(
     tls = {"ssl_certfile": kit.certificate_file, "ssl_keyfile": kit.key_file}
     try:
         fleet = await _start_http(
-            public_gate(link.app, FLEET_PATHS, link.refusal_of), public, http=Probation, **tls
+            public_gate(link.app, FLEET_PATHS, link.refusal_of), public, http=ExpiringConnection, **tls
         )
     except (ssl.SSLError, FileNotFoundError):
         raise EsnfedError(f"{kit.key_file} does not fit the certificate. Run `esnfed hub renew`.") from None

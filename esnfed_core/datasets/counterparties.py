@@ -2,7 +2,7 @@
 
 Each name follows a Markov chain. Its state is its sector, its band of leverage, which way that band has
 just moved, whether it makes a loss, and whether it reports this period. All of these can be read from its
-row and the one before. So the chain's exact chance of reaching default is the best that a model can do.
+row and the one before. So the chain's exact probability of default is the best that a model can do.
 """
 
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ def make_counterparties(
 ) -> pl.DataFrame:
     """Made-up accounts: name, date, sector, assets, debt, income, revenue, cash, default, true_pd_<h>.
 
-    `default` is 1 if the name is in default on the row's date. `true_pd_<h>` is the chance of such a row
+    `default` is 1 if the name is in default on the row's date. `true_pd_<h>` is the probability of such a row
     within h periods, and is null while in default. A name that leaves first has not defaulted.
 
     Dates are the ends of periods from 2000 on. Names enter late, skip periods, leave and are cured, so
@@ -97,13 +97,13 @@ def _transitions() -> tuple[Integers, Floats]:
     ]
     for move, loss, status in product(_MOVES, (0, 1), (_REPORTING, _SILENT)):
         band = np.clip(_BAND + move, 0, _BANDS - 1)
-        chance = (falls, 1 - falls - rises, rises)[move + 1] * (loses if loss else 1 - loses)
-        chance *= _REPORTS if status == _REPORTING else 1 - _REPORTS
+        probability = (falls, 1 - falls - rises, rises)[move + 1] * (loses if loss else 1 - loses)
+        probability *= _REPORTS if status == _REPORTING else 1 - _REPORTS
         # A move that no pair of rows shows has no effect.
         outcomes.append(
-            (state(status, band, (band - _BAND) * (_STATUS == _REPORTING), loss), goes_on * chance)
+            (state(status, band, (band - _BAND) * (_STATUS == _REPORTING), loss), goes_on * probability)
         )
-    outcomes.append((np.full(_GONE, _GONE), 1 - sum(chance for _, chance in outcomes)))
+    outcomes.append((np.full(_GONE, _GONE), 1 - sum(probability for _, probability in outcomes)))
     successors, probabilities = (np.column_stack(part) for part in zip(*outcomes, strict=True))
     return successors, probabilities
 

@@ -28,19 +28,19 @@ def noisy_auc(counts: Floats, deviation: float) -> Scores:
     halving = np.maximum(1 - np.abs(np.arange(n_knots)[:, None] - np.arange(0, n_knots, 2)) / 2, 0)
     for each in counts[counts.sum(axis=2).min(axis=1) > _LEAST_FOR_AUC * deviation * math.sqrt(n_knots)]:
         blur = (auc(each) - auc(each @ halving)) / 3
-        area, noise = float(np.clip(auc(each) + blur, 0, 1)), 4 * _auc_slopes(each) / 3
-        noise -= _auc_slopes(each @ halving) @ halving.T / 3
+        area, noise = float(np.clip(auc(each) + blur, 0, 1)), 4 * _auc_gradient(each) / 3
+        noise -= _auc_gradient(each @ halving) @ halving.T / 3
         spread = math.hypot(deviation * np.linalg.norm(noise) / math.sqrt(len(counts)), blur / 2)
         found.append((area, *auc_interval(area, each.clip(0), each.sum(axis=1), spread)))
     return auc_scores(*np.mean(found, axis=0).tolist()) if found else {"auc": None}
 
 
-def _auc_slopes(counts: Floats) -> Floats:
+def _auc_gradient(counts: Floats) -> Floats:
     """One more example moves the area by its own placement less the area, over its class's size."""
     sizes = counts.sum(axis=1, keepdims=True)
     below = (np.cumsum(counts, axis=1) - counts / 2) / sizes
-    slopes: Floats = (np.array([1 - below[1], below[0]]) - auc(counts)) / sizes
-    return slopes
+    gradient: Floats = (np.array([1 - below[1], below[0]]) - auc(counts)) / sizes
+    return gradient
 
 
 def noisy_calibration(counts: Floats, knots: Floats, deviation: float) -> Scores:

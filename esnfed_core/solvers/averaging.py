@@ -30,7 +30,7 @@ class OwnRidge:
         """Gradient descent from these weights. By default the step is the longest that cannot overshoot."""
         rate = learning_rate or 1 / (self._steepest + l2)
         for _ in range(epochs):
-            weights = weights - rate * (self._curvature(weights, l2) - self._cross)
+            weights = weights - rate * (self._hessian_times(weights, l2) - self._cross)
         return weights
 
     def correct(self, residual: Floats, l2: float, epochs: int) -> Floats:
@@ -39,15 +39,15 @@ class OwnRidge:
         damping = sizes[trusted] / self.count if trusted < len(sizes) else 0
         step = np.zeros_like(residual)
         for _ in range(epochs):
-            step += self.newton_step(residual - self._curvature(step, l2), l2 + damping)
+            step += self.newton_step(residual - self._hessian_times(step, l2), l2 + damping)
         return step
 
     def newton_step(self, residual: Floats, l2: float) -> Floats:
         return self._preconditioner.solve(residual, 1 / self.count, l2)
 
-    def _curvature(self, weights: Floats, l2: float) -> Floats:
-        bent: Floats = self._moments @ weights + l2 * self._penalised[:, None] * weights
-        return bent
+    def _hessian_times(self, weights: Floats, l2: float) -> Floats:
+        product: Floats = self._moments @ weights + l2 * self._penalised[:, None] * weights
+        return product
 
     @cached_property
     def _preconditioner(self) -> Preconditioner:

@@ -1,4 +1,4 @@
-"""The chance that an entity defaults within each horizon, at every period in which it is not in default.
+"""The probability of default within each horizon, at every period in which an entity is not in default.
 
 Horizons h₁ < h₂ < … cut the future into windows. The readout gives the log-odds of qₖ, a default in
 (hₖ₋₁, hₖ] given none before, and

@@ -38,15 +38,15 @@ def banks(n_banks: int = 5) -> dict[str, pl.DataFrame]:
 
 def consortium() -> dict[str, pl.DataFrame]:
     """Two small banks lend to anyone, one at low limits and one at high. The large one has the rest."""
-    lot, limit = pl.col("account").cast(pl.Int64) // 10 % 20, pl.col("limit")
+    bucket, limit = pl.col("account").cast(pl.Int64) // 10 % 20, pl.col("limit")
     owner = (
-        pl.when(lot == 0)
+        pl.when(bucket == 0)
         .then(pl.lit("town"))
-        .when(lot == 1)
+        .when(bucket == 1)
         .then(pl.lit("county"))
-        .when((lot >= 15) & (limit <= 50_000))
+        .when((bucket >= 15) & (limit <= 50_000))
         .then(pl.lit("subprime"))
-        .when((lot >= 15) & (limit >= 240_000))
+        .when((bucket >= 15) & (limit >= 240_000))
         .then(pl.lit("premium"))
         .otherwise(pl.lit("large"))
     )

@@ -171,7 +171,7 @@ def test_only_a_connection_that_has_passed_the_gate_may_stay(monkeypatch):
 
     async def scenario(listener):
         gate = gates.public_gate(Response(), ["/open"], lambda scope: None)
-        await hub._start_http(gate, listener, http=gates.Probation)
+        await hub._start_http(gate, listener, http=gates.ExpiringConnection)
         member = await asyncio.open_connection(*listener.getsockname())
         assert await call(member, "/open") == 200
         refused, silent = [await asyncio.open_connection(*listener.getsockname()) for _ in range(2)]

@@ -19,12 +19,12 @@ def prompt_accuracy() -> pl.DataFrame:
     """Three sites and default settings, so no label is sent."""
     sample = demo.credit_panel().filter(pl.col("account") <= CREDIT_ACCOUNTS)
     return pl.DataFrame(
-        _contest("Japanese Vowels", VOWELS_JOB, japanese_vowels_frame())
-        + _contest("Credit default", demo.JOB, sample)
+        _compare("Japanese Vowels", VOWELS_JOB, japanese_vowels_frame())
+        + _compare("Credit default", demo.JOB, sample)
     )
 
 
-def _contest(name: str, job: Mapping[str, Any], frame: pl.DataFrame) -> list[dict[str, Any]]:
+def _compare(name: str, job: Mapping[str, Any], frame: pl.DataFrame) -> list[dict[str, Any]]:
     record = simulate({**job, "strategy": STRATEGY}, frame, sites=3).record
     scores = {
         "Warm start": record["warm_start"],

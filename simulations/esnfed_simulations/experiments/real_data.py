@@ -72,11 +72,11 @@ def _boosted(panel: pl.DataFrame) -> dict[str, float]:
     training, test = wide.filter(~pl.col("test")), wide.filter("test")
     columns = wide.columns[3:]
     boosted = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
-    chance = boosted.fit(training[columns], training["default"]).predict_proba(test[columns])[:, 1]
+    probability = boosted.fit(training[columns], training["default"]).predict_proba(test[columns])[:, 1]
     return {
-        "auc": roc_auc_score(test["default"], chance),
-        "brier": brier_score_loss(test["default"], chance),
-        "predicted_rate": chance.mean(),
+        "auc": roc_auc_score(test["default"], probability),
+        "brier": brier_score_loss(test["default"], probability),
+        "predicted_rate": probability.mean(),
     }
 
 
