@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from esnfed_core.arrays import Floats
+from esnfed_core.errors import EsnfedError
 
 Z_95 = 1.96
 _FEWEST_FOR_A_VERDICT = 30
@@ -31,6 +32,11 @@ class Metric(ABC):
         """One contender's."""
 
     def summarise(self, tallies: Tallies, baselines: Sequence[str]) -> Scores:
+        if not tallies["count"][0]:
+            raise EsnfedError(
+                "Nothing can be scored: every target lies far outside the training data. "
+                'Check their units, and list any code for "no value" under data.missing.'
+            )
         others = {
             name: self.scores(tallies, at) | {"model_gain": paired_gain(tallies, at)}
             for at, name in enumerate(baselines, 1)

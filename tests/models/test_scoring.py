@@ -5,8 +5,9 @@ import pytest
 
 from esnfed_client.guards.policy import Policy
 from esnfed_core.errors import EsnfedError, EsnfedWarning
+from esnfed_core.models.monitoring import evaluate
 from esnfed_simulations import simulate
-from support.samples import CREDIT_JOB, autoregressive, forecast_job, series_frame
+from support.samples import CREDIT_JOB, NARMA_JOB, autoregressive, forecast_job, narma_frame, series_frame
 
 JOB = CREDIT_JOB | {"task": {"kind": "classify", "classes": ["performing", "defaulted"]}}
 
@@ -50,6 +51,12 @@ def test_short_histories_and_other_units_get_a_note(model, accounts):
         model.predict(accounts.with_columns(pl.col("limit") * 100))
     with pytest.warns(EsnfedWarning, match="'bill' are far smaller"):
         model.predict(accounts.with_columns(pl.col("bill") / 1000))
+
+
+def test_an_evaluation_of_wild_targets_alone_says_so():
+    model = simulate(NARMA_JOB, narma_frame(1000)).model
+    with pytest.raises(EsnfedError, match="every target lies far outside"):
+        evaluate(model, narma_frame(300).with_columns(y=999_999.0))
 
 
 def test_a_holiday_scores_nothing_and_moves_nothing():
