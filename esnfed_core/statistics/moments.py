@@ -57,7 +57,7 @@ class Moments(ScaledStatistic):
         answer["rows"] += dataset.examples.rows_of(dataset.training).sum()
         lengths = np.diff(panel.offsets)
         labels = panel.target[panel.offsets[1:] - 1] if dataset.examples.per_entity else panel.target
-        answer["left_out"] += panel.counts.skipped_rows, np.isnan(labels).sum(), wild.sum()
+        answer["left_out"] += panel.skipped_rows, np.isnan(labels).sum(), wild.sum()
         answer["entities"] += len(lengths)
         answer["washout"] += dataset.study.task.washouts(lengths).sum()
         return answer
