@@ -41,9 +41,8 @@ def write_own_report(
     shared, record = Model.from_bytes(files[MODEL_FILE]), json.loads(files[RECORD_FILE])
     record |= {"notes": [*notes, *record["notes"]], "metrics": None}
     whole, dataset = dataset, validated.split_of(dataset)
-    can_train, can_score = (
-        len(dataset.entities_of(part)) >= min_entities for part in (dataset.training, dataset.held_out)
-    )
+    parts = dataset.training, validated.without_wild(dataset, dataset.held_out)
+    can_train, can_score = (len(dataset.entities_of(part)) >= min_entities for part in parts)
     is_scored = can_train and can_score and not validated.needs_link
     # First, because the features that it keeps serve all that follows.
     alone = _alone(validated, whole, record["notes"]) if is_scored else None

@@ -65,6 +65,8 @@ def shifted(model: AnyModel, dataset: Dataset, rate: float) -> AnyModel:
     if not 0 < rate < 1:
         raise EsnfedError(f"The rate must lie between 0 and 1, but is {rate:g}. Write 2% as 0.02.")
     chosen = task.is_scored(dataset.examples)
+    if not chosen.any():
+        raise EsnfedError("Every row is in default, so there is no PD to shift. Give the performing names.")
     pairs = [(member, _log_odds(task, member)) for member in model.members]
     scores = [dataset.scores(member.features, each, chosen)[chosen] for member, each in pairs]
 

@@ -36,13 +36,17 @@ def evaluate(
             f"Nothing can be scored: no row after the first {model.warm_up} of a history has a known "
             f"{data.target!r}. Give longer histories, with their outcomes."
         )
+    drift = _drift(model, dataset.examples.inputs[usable] if notes else dataset.examples.inputs)
+    notes += own_gap_note(panel) if model.task.reads_target else []
+    if n_wild := int(usable.sum() - model.without_wild(dataset, usable).sum()):
+        notes.append(f"Targets far outside the training data were not scored: {n_wild:,}. Check them.")
     validation = Validation.on_own_rows(model, dataset, usable)
     return {
         **model.about,
         "source": Path(source).name if isinstance(source, str | Path) else "a data frame",
         "metrics": validation.summarise(validation.tally(dataset, usable, link), model.profile),
-        "notes": own_gap_note(panel) if model.task.reads_target else notes,
-        "drift": _drift(model, dataset.examples.inputs[usable] if notes else dataset.examples.inputs),
+        "notes": notes,
+        "drift": drift,
     }
 
 

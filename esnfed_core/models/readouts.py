@@ -107,9 +107,10 @@ class Readouts:
 
     def tally(self, dataset: Dataset, chosen: Flags, answers: Sequence[Floats]) -> Tallies:
         """How the contenders do on the chosen examples."""
-        if self.scaling.target_bounds is not None:
-            chosen = chosen & ~self.scaling.is_wild(dataset.examples.targets)
-        return self.task.tally(self, dataset.examples, chosen, answers)
+        return self.task.tally(self, dataset.examples, self.without_wild(dataset, chosen), answers)
+
+    def without_wild(self, dataset: Dataset, chosen: Flags) -> Flags:
+        return chosen & ~self.scaling.is_wild(dataset.examples.targets)
 
     def failure(self, dataset: Dataset, tallies: Tallies) -> str | None:
         """How it fails, if it does so badly, on the examples of one data set that were tallied."""

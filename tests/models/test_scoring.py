@@ -57,6 +57,18 @@ def test_an_evaluation_of_wild_targets_alone_says_so():
     model = simulate(NARMA_JOB, narma_frame(1000)).model
     with pytest.raises(EsnfedError, match="every target lies far outside"):
         evaluate(model, narma_frame(300).with_columns(y=999_999.0))
+    frame = narma_frame(300)
+    frame[299, "y"] = 999_999.0
+    assert evaluate(model, frame)["notes"] == [
+        "Targets far outside the training data were not scored: 1. Check them."
+    ]
+
+
+def test_a_site_whose_held_out_targets_are_all_wild_still_gets_its_report(tmp_path):
+    frames = [narma_frame(1000, seed) for seed in range(3)]
+    frames[0] = frames[0].with_columns(y=pl.when(pl.int_range(1000) > 790).then(999_999.0).otherwise("y"))
+    simulate(NARMA_JOB | {"validation": {"refit": False}}, frames, tmp_path)
+    assert (tmp_path / "sites/site-1/report.html").exists()
 
 
 def test_a_holiday_scores_nothing_and_moves_nothing():

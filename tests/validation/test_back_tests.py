@@ -131,6 +131,8 @@ def test_reasons_shift_and_monotone_effects(trained, panel):
     )
     for each in (model, load_model(trained[1] / "sites/site-2/tuned")):
         assert (each.predict(richer)["pd_4"] <= each.predict(sample)["pd_4"] + 1e-15).all()
+    with pytest.raises(EsnfedError, match="Every row is in default"):
+        model.shifted_to(0.05, sample.with_columns(pl.lit(1).alias(model.data.target)))
     shifted = model.shifted_to(0.05, sample).predict(sample)
     assert shifted["pd_2"].mean() == pytest.approx(0.05)
     assert stats.spearmanr(shifted["pd_2"], plain["pd_2"])[0] == pytest.approx(1)
