@@ -53,7 +53,7 @@ def serve(service: Callable[[], None], json_logs: bool) -> None:
     """A service that is asked to stop has not failed, and one that logs JSON fails in JSON too."""
     import logging
 
-    from esnfed_deploy.logs import start_logging
+    from esnfed_protocols.logs import start_logging
 
     log = logging.getLogger(__name__)
     start_logging(json_logs)

@@ -6,6 +6,7 @@ folder other than the kit's. Nothing is taken from the run config, which the hub
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Message
@@ -13,6 +14,7 @@ from flwr.clientapp import ClientApp
 
 from esnfed_client.guards.policy import Policy
 from esnfed_client.kit import SiteKit
+from esnfed_client.reporting import start_report
 from esnfed_client.site import Site
 from esnfed_client.stream import answer_stream
 from esnfed_core.errors import EsnfedError, Refusal
@@ -28,7 +30,21 @@ _streaming: dict[int, Site] = {}
 
 @app.query("request")
 def on_request(message: Message, context: Context) -> Message:
-    return answer(message, context, open_site)
+    """A stock SuperNode starts a new process for each message, so an open run lives in the context."""
+
+    def handle(request: bytes) -> bytes:
+        site = open_site(context)
+        no_open_run = site.snapshot()
+        if saved := context.state.config_records.get("site"):
+            assert isinstance(saved["snapshot"], bytes)
+            site.restore(saved["snapshot"])
+            del context.state["site"]
+        reply = site.handle(request, repeatable=False)
+        if (snapshot := site.snapshot()) != no_open_run:
+            context.state["site"] = ConfigRecord({"snapshot": snapshot})
+        return reply
+
+    return _reply(message, handle)
 
 
 @app.query("invitation")
@@ -49,26 +65,10 @@ def open_site(context: Context) -> Site:
     if not {"kit", "data"} <= config.keys():
         raise Refusal("has no kit or no data in its node config.")
     kit = SiteKit(config["kit"])
-    policy = Policy.load(config.get("policy", kit.policy_file))
-    return Site(kit.identity(), config["data"], policy, config.get("state", kit.folder))
-
-
-def answer(message: Message, context: Context, opener: Callable[[Context], Site]) -> Message:
-    """A stock SuperNode starts a new process for each message, so an open run lives in the context."""
-
-    def handle(request: bytes) -> bytes:
-        site = opener(context)
-        no_open_run = site.snapshot()
-        if saved := context.state.config_records.get("site"):
-            assert isinstance(saved["snapshot"], bytes)
-            site.restore(saved["snapshot"])
-            del context.state["site"]
-        reply = site.handle(request, repeatable=False)
-        if (snapshot := site.snapshot()) != no_open_run:
-            context.state["site"] = ConfigRecord({"snapshot": snapshot})
-        return reply
-
-    return _reply(message, handle)
+    data, policy_file = config["data"], config.get("policy", kit.policy_file)
+    policy, identity = Policy.load(policy_file), kit.identity()
+    report = partial(start_report, identity.name, data, policy_file)
+    return Site(identity, data, policy, config.get("state", kit.folder), on_delivery=report)
 
 
 def _reply(message: Message, work: Callable[[bytes], bytes]) -> Message:

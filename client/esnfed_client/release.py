@@ -1,6 +1,5 @@
 """A site's data for one run, and the one path by which an answer leaves it."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from esnfed_core.arrays import Floats
 from esnfed_core.data.agreement import agreeing
 from esnfed_core.data.units import parts_are_disjoint
 from esnfed_core.errors import Refusal
+from esnfed_core.files import write_atomically
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.results import VALIDATED_FILE
 from esnfed_core.statistics.base import Query
@@ -30,7 +30,8 @@ from esnfed_protocols.messages import Proposal, release
 from esnfed_protocols.privacy.mechanism import site_deviation, with_noise
 from esnfed_protocols.roster import Identity
 
-logger = logging.getLogger(__name__)
+# In a run's folder from its delivery until its report is made. It holds the job, as the hub sent it.
+REPORT_DUE_FILE = "report-due.json"
 
 
 class ReleaseState(BaseModel):
@@ -96,7 +97,7 @@ class GuardedWorkspace:
         state.memory = workspace.memory
         return values
 
-    def receive(self, files: Mapping[str, bytes], state: ReleaseState) -> None:
+    def receive(self, files: Mapping[str, bytes]) -> Workspace:
         self._check_approval()
         # The site runs these models over its data, for its own report.
         for name in files.keys() & {MODEL_FILE, VALIDATED_FILE}:
@@ -104,16 +105,9 @@ class GuardedWorkspace:
             self._policy.check_work(
                 [each for member in members for each in member.features.reservoirs], self._rows_to_count
             )
-        self._workspace.memory = state.memory
-        try:
-            self._workspace.receive(files)
-        except Exception as error:
-            # The site's own report is made from its data, so the hub may not learn whether that worked.
-            if not self._private:
-                raise
-            logger.warning(
-                "%s could not finish its own report (%s)", self._identity.name, type(error).__name__
-            )
+        self._workspace.receive(files)
+        write_atomically({self._workspace.results / REPORT_DUE_FILE: self._opening.job})
+        return self._workspace
 
     @cached_property
     def job(self) -> Job:
@@ -178,21 +172,9 @@ class GuardedWorkspace:
     @cached_property
     def _workspace(self) -> Workspace:
         """Read on first need, which after a restore may be never."""
-        policy = self._policy
-        return Workspace(
-            self.job,
-            self._data,
-            policy.file,
-            self._folder,
-            self._opening.run,
-            min_records=policy.min_records,
-            cache_bytes=policy.cache_megabytes << 20,
-            site=self._identity.name,
-            min_new_records=policy.min_new_records,
-            differing=policy.differing_in(self.job),
-            customer=policy.customer if policy.unit_of(self.job) else None,
-            # Like the ledger's charge, it is for one run of one job.
-            marks_file=f"held-out-{codec.digest(self._opening.job)[:16].hex()}.json",
+        opening = self._opening
+        return open_workspace(
+            opening.job, opening.run, self._identity.name, self._data, self._policy, self._folder
         )
 
     @cached_property
@@ -206,3 +188,26 @@ class GuardedWorkspace:
         held_out = b"" if panel.held_out is None else panel.held_out.tobytes()
         entities = b"" if panel.entities is None else panel.entities.str.join("\n").item().encode()
         return self._identity.tag(codec.digest(self._opening.job, *parts, held_out, entities))
+
+
+def open_workspace(
+    sent_job: bytes, run: str, site: str, data: Source, policy: Policy, folder: Path
+) -> Workspace:
+    """Reads the table, if the policy allows the job."""
+    job = Job.model_validate_json(sent_job)
+    policy.check_job(job)
+    return Workspace(
+        job,
+        data,
+        policy.file,
+        folder,
+        run,
+        min_records=policy.min_records,
+        cache_bytes=policy.cache_megabytes << 20,
+        site=site,
+        min_new_records=policy.min_new_records,
+        differing=policy.differing_in(job),
+        customer=policy.customer if policy.unit_of(job) else None,
+        # Like the ledger's charge, it is for one run of one job.
+        marks_file=f"held-out-{codec.digest(sent_job)[:16].hex()}.json",
+    )

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from esnfed_client.guards.approvals import summary_of
 from esnfed_client.guards.policy import Policy
 from esnfed_client.release import GuardedWorkspace, ReleaseState
+from esnfed_client.workspace import Workspace
 from esnfed_core.data.agreement import agreeing
 from esnfed_core.errors import Refusal
 from esnfed_core.statistics.base import Query
@@ -48,6 +49,7 @@ class Served:
     cohort: tuple[str, ...] = ()
     exact_job: str = ""
     files: dict[str, str] = field(default_factory=dict)
+    delivered: Workspace | None = None  # whose own report is now due
 
 
 class SiteRun:
@@ -85,10 +87,10 @@ class SiteRun:
         return Served(opened, f"{summary_of(job)}, {self._workspace.terms}", exact_job=exact_job)
 
     def _deliver(self, request: m.Deliver) -> Served:
-        self._workspace.receive(request.files, self.state.released)
+        delivered = self._workspace.receive(request.files)
         files = {name: sha256.hex() for name, sha256 in request.kept.items()}
         files |= {name: hashlib.sha256(content).hexdigest() for name, content in request.files.items()}
-        return Served(m.Done(), f"received {', '.join(request.files)}", files=files)
+        return Served(m.Done(), f"received {', '.join(request.files)}", files=files, delivered=delivered)
 
     def _ask(self, request: m.Ask) -> Served:
         query = decode_query(join_pieces(request.query, self.state.pieces)[0])

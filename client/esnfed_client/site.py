@@ -4,18 +4,20 @@ import logging
 import os
 import threading
 import time
-import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
 
+from esnfed_client.faults import reason_for_hub
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
 from esnfed_client.release import GuardedWorkspace
 from esnfed_client.run import RunRequest, RunState, Served, SiteRun
-from esnfed_core.errors import EsnfedError, MissingColumn, Refusal
-from esnfed_core.files import is_nearly_full, write_atomically
+from esnfed_client.workspace import Workspace
+from esnfed_core.errors import Refusal
+from esnfed_core.files import is_nearly_full
 from esnfed_core.models.model import MODEL_FILE
 from esnfed_core.tables import Source
 from esnfed_protocols import codec
@@ -38,16 +40,25 @@ class Site:
     """`folder` holds the audit log, the approvals, the privacy ledger and runs/<run>/.
 
     Only a site whose folder is temporary passes `durable=False`: its replies do not wait for the disk.
+    `on_delivery` gets each workspace whose own report is now due. The reply waits, so it must be quick.
     """
 
     def __init__(
-        self, identity: Identity, data: Source, policy: Policy, folder: Path, *, durable: bool = True
+        self,
+        identity: Identity,
+        data: Source,
+        policy: Policy,
+        folder: Path,
+        *,
+        durable: bool = True,
+        on_delivery: Callable[[Workspace], None] = lambda workspace: None,
     ) -> None:
         self.identity = identity
         self.name = identity.name
         self.policy = policy
         self.folder = folder
         self._data = data
+        self._on_delivery = on_delivery
         self._audit = AuditLog(folder / AUDIT_FILE, durable=durable, sign=identity.sign)
         self._runs: dict[str, tuple[SiteRun, threading.Lock]] = {}
         self._runs_lock = threading.Lock()
@@ -85,6 +96,8 @@ class Site:
             state.used_at = time.time()
             if repeatable:
                 state.last_request, state.last_reply = seal.sha256, reply
+        if served.delivered:
+            self._on_delivery(served.delivered)
         self._log_start_or_end(message, served)
         self._settle(run, message, served)
         return reply
@@ -210,34 +223,5 @@ class Site:
         return reply
 
     def _refuse(self, message: m.AnyRequest | None, error: Exception) -> Served:
-        """Only a Refusal's text is free of data values. Any other stays in a private file."""
-        if isinstance(error, Refusal):
-            reason = m.printable(str(error))[: m.MAX_REASON_CHARACTERS]
-            logger.info("%s refused: %s", self.name, reason)
-            return Served(m.Refused(reason=reason), reason)
-        details = Path("runs", message.run, "error.txt") if message else Path("error.txt")
-        text = str(error) if isinstance(error, EsnfedError) else "".join(traceback.format_exception(error))
-        try:
-            write_atomically({self.folder / details: text.encode(errors="replace")}, private=True)
-            logger.error("%s could not answer. The reason is in %s", self.name, self.folder / details)
-        except (EsnfedError, OSError):
-            logger.error("%s could not answer, nor write the reason in %s", self.name, self.folder)
-        reason = f"{_kind_of_fault(message, error)}. The details are in {details} in its folder"
+        reason = reason_for_hub(error, message, self.name, self.folder)
         return Served(m.Refused(reason=reason), reason)
-
-
-def _kind_of_fault(message: m.AnyRequest | None, error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return "it ran out of memory. Lower reservoir.size"
-    if not isinstance(error, EsnfedError):
-        return "it met an unexpected fault"
-    if isinstance(error, MissingColumn):
-        return (
-            f"its table has no column {m.printable(error.name)!r:.80}. Correct the job, or have its operator "
-            "map the name under [file.columns] in its policy"
-        )
-    if isinstance(message, m.Proposal):
-        return "its data could not be read. Run `esnfed check` there"
-    if isinstance(message, m.Deliver):
-        return "it could not save the result"
-    return "it could not answer from its data. Run `esnfed check` there"

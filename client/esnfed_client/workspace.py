@@ -19,7 +19,7 @@ from esnfed_core.data.agreement import Agreed, agreed_in, agreeing
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.data.units import Blocks, Units, parts_are_disjoint
 from esnfed_core.errors import Refusal
-from esnfed_core.files import write_atomically
+from esnfed_core.files import read_file, write_atomically
 from esnfed_core.models.cautions import other_units
 from esnfed_core.models.model import MODEL_FILE, Model
 from esnfed_core.models.results import RECORD_FILE, VALIDATED_FILE
@@ -31,6 +31,7 @@ from esnfed_core.tables.settings import FileSettings
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.readouts import FromGrams
 
+_DELIVERED = (MODEL_FILE, VALIDATED_FILE, RECORD_FILE)
 logger = logging.getLogger(__name__)
 
 
@@ -53,7 +54,7 @@ class Workspace:
     ) -> None:
         self.job = self._as_written = job
         self.folder = folder
-        self.run_id = run_id
+        self.results = folder / "runs" / run_id
         self.site = site
         self.min_records = min_records
         self.min_new_records = min_new_records
@@ -123,7 +124,7 @@ class Workspace:
         terms = job, self._readable_panel(), job.privacy.ranges, blocks
         units = Units.of(*terms, by_customer=self._by_customer, cache_bytes=self.cache_bytes)
         if self._marks_file and job.data.held_out is not None and parts_are_disjoint(job):
-            path = self.folder / "runs" / self.run_id / self._marks_file
+            path = self.results / self._marks_file
             return units.holding_out(first_marks(path, units.names.filter(units.marked)))
         return units
 
@@ -153,23 +154,27 @@ class Workspace:
         return prompts.answer(query, self.dataset, self.memory)
 
     def receive(self, files: Mapping[str, bytes]) -> None:
-        """Save the model and write the site's own report. File names from the hub are never used as paths."""
+        """Save the result, and where an exact run leaves off. No name from the hub is used as a path."""
         model, validated = (Model.from_bytes(files[name]) for name in (MODEL_FILE, VALIDATED_FILE))
         self.agree(agreed_in(validated.study))
-        job, folder = self.job, self.folder / "runs" / self.run_id
-        write_atomically({folder / name: files[name] for name in (MODEL_FILE, RECORD_FILE)})
+        write_atomically({self.results / name: files[name] for name in _DELIVERED})
+        if self.job.privacy.epsilon is None and isinstance(self.job.strategy, FromGrams):
+            keep_bookmark(self.results, self.job, self.dataset, model.members[0].features, self.bookmark)
+
+    def write_report(self) -> None:
+        """On what `receive` saved. No reply may wait for this."""
+        files = {name: read_file(self.results / name) for name in _DELIVERED}
+        validated = Model.from_bytes(files[VALIDATED_FILE])
+        self.agree(agreed_in(validated.study))
         note_size(self.folder, self._as_written, self.panel)
         notes = [self._shortfall] if self._shortfall else []
-        notes += own_gap_note(self.panel) if job.task.reads_target else []
-        if job.privacy.epsilon is not None:
-            # The hub could not compare this site's units with the others', so the site does.
-            notes += other_units(validated, self.panel)
-            blocks = validated.about.get("blocks")
-            self._units = {}
-            units = self._real_units(blocks and Blocks(**blocks))
-            # The hub sees how long this takes, and could leave one unit of its choice in a part.
-            return write_own_report(folder, files, validated, units, notes, min_entities=self.min_records)
-        write_own_report(folder, files, validated, self.dataset, notes)
-        if isinstance(job.strategy, FromGrams):
-            keep_bookmark(folder, job, self.dataset, model.members[0].features, self.bookmark)
-        return None
+        notes += own_gap_note(self.panel) if self.job.task.reads_target else []
+        if self.job.privacy.epsilon is None:
+            return write_own_report(self.results, files, validated, self.dataset, notes)
+        # The hub could not compare this site's units with the others', so the site does.
+        notes += other_units(validated, self.panel)
+        blocks = validated.about.get("blocks")
+        self._units = {}
+        units = self._real_units(blocks and Blocks(**blocks))
+        # The hub could leave one unit of its choice in a part, and see whether later replies are slowed.
+        return write_own_report(self.results, files, validated, units, notes, min_entities=self.min_records)

@@ -17,10 +17,10 @@ from starlette.types import ASGIApp
 
 from esnfed_core.errors import EsnfedError
 from esnfed_core.files import write_atomically
-from esnfed_deploy.logs import start_logging
 from esnfed_deploy.presence import Presence
 from esnfed_deploy.processes import end, spawn
 from esnfed_protocols.consortium import join_address
+from esnfed_protocols.logs import start_logging
 from esnfed_server.kit import HubKit
 
 if TYPE_CHECKING:

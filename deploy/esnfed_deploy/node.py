@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import signal
 import ssl
 import sys
 import threading
@@ -21,7 +22,7 @@ from esnfed_core import report
 from esnfed_core.errors import EsnfedError
 from esnfed_deploy.adapter.fleet import MESSAGE_LOST, Fleet
 from esnfed_deploy.heartbeat import BEAT_SECONDS
-from esnfed_deploy.logs import start_logging
+from esnfed_protocols.logs import start_logging
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ def serve_site(config: Mapping[str, str], *, json_logs: bool = False, metrics: s
     give their memory back, and no record or secret of the run stays in it.
     """
     start_logging(json_logs)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nothing waits for an own report, so the system reaps it
     kit = SiteKit(Path(config["kit"]))
     fleet = Fleet(kit.consortium(), kit.node_key())
     policy = open_site(_context(config, fleet, run_id=0)).policy

@@ -8,8 +8,8 @@ import sys
 from importlib import import_module
 
 from esnfed_core.errors import EsnfedError
-from esnfed_deploy.logs import start_logging
 from esnfed_deploy.processes import exit_with_parent
+from esnfed_protocols.logs import start_logging
 
 log = logging.getLogger("esnfed_deploy.worker")
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from esnfed_client.reporting import write_report
 from esnfed_client.site import Site
+from esnfed_client.workspace import Workspace
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import make_identities, refuse_repeated_names
 from esnfed_protocols.transport import Transport
@@ -35,5 +37,18 @@ def run(job: Job, sites: Sequence[SimulatedSite], out: Path, progress: Callable[
         [site.name for site in sites], allows_absences=bool(job.federation.leave_out)
     )
     by_name = {identity.name: identity for identity in identities}
-    members = [Site(by_name[site.name], site.data, site.policy, site.folder, durable=False) for site in sites]
+    delivered: list[Workspace] = []
+    members = [
+        Site(
+            by_name[site.name],
+            site.data,
+            site.policy,
+            site.folder,
+            durable=False,
+            on_delivery=delivered.append,
+        )
+        for site in sites
+    ]
     train(job, local_transport(members), identities[0].roster, out, progress=progress)
+    while delivered:
+        write_report(delivered.pop(0))

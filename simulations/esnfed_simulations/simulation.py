@@ -13,6 +13,7 @@ from typing import Any
 from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE
 from esnfed_client.guards.policy import Policy
+from esnfed_client.reporting import write_due_report
 from esnfed_core.checks import one_of
 from esnfed_core.errors import EsnfedError, Refusal
 from esnfed_core.files import check_writable, read_file, write_atomically
@@ -92,6 +93,7 @@ def simulate(
         files = {Path(path.name): path.read_bytes() for path in result.iterdir() if path.is_file()}
         record = json.loads(files[Path(RECORD_FILE)])
         for site in members if job.federation.deliver else ():
+            write_due_report(site.name, site.data, site.policy, site.folder, record["run"])
             files |= _kept_from(site, record["run"])
         if out is not None:
             write_result(Path(out), {str(name): content for name, content in files.items()})
@@ -146,7 +148,7 @@ def _bring_bookmarks(job: Job, sites: Sequence[SimulatedSite]) -> None:
 
 def _kept_from(site: SimulatedSite, run: str) -> dict[Path, bytes]:
     folder, kept = site.folder / "runs" / run, Path("sites", site.name)
-    names = (REPORT_FILE, OWN_SCORES_FILE, BOOKMARK_FILE, f"{TUNED_FOLDER}/*")
+    names = (REPORT_FILE, OWN_SCORES_FILE, BOOKMARK_FILE, f"{TUNED_FOLDER}/[!.]*")
     found = {kept / path.relative_to(folder): path for name in names for path in folder.glob(name)}
     found |= {kept / path.name: path for path in site.folder.glob(AUDIT_FILE)}
     return {name: path.read_bytes() for name, path in found.items()}

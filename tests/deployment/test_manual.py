@@ -62,7 +62,7 @@ def test_the_page_leads_from_nothing_to_a_trained_model(tmp_path):
             assert done.returncode == 0, f"{line}\n{done.stderr}"
             fingerprint = fingerprint or "".join(re.findall(r"Fingerprint: (\S+)", done.stdout))
         assert_same_as_local(tmp_path / "result", make_job(), THREE)
-        assert list(tmp_path.glob("bank-b/runs/*/report.html"))
+        wait_until(lambda: list(tmp_path.glob("bank-b/runs/*/report.html")))
 
         logs = [tmp_path / f"{name}.log" for name in THREE]
         wait_until(lambda: all(log.read_text().count("is connected") == 2 for log in logs))

@@ -1,6 +1,7 @@
 """One hub and three sites, as real processes, shared by every test here. A dead proxy is set throughout."""
 
 import http.client
+import json
 import os
 import re
 import ssl
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 import psutil
 import pytest
+from filelock import FileLock
 from flwr.supernode import node_auth_http_interceptor as signer
 
 from esnfed_core.errors import EsnfedError
@@ -63,8 +65,18 @@ def public_status(running, path, method="POST", headers=None):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_both_transports_give_the_local_model(running, tmp_path, stream):
-    running.train(JOB, tmp_path, stream=stream)
+def test_both_transports_give_the_local_model_and_wait_for_no_report(running, tmp_path, stream):
+    kit = running.sites["bank-a"]
+    with FileLock(kit.folder / "report.lock"):  # as if the report took for ever
+        running.train(JOB, tmp_path, stream=stream)
+        report = kit.runs / json.loads((tmp_path / "run.json").read_text())["run"] / "report.html"
+        assert [entry.detail for entry in running.audit("bank-a")][-1] == "closed"
+        assert not report.exists()
+    wait_until(
+        lambda: f"info This site's own report is in {report}" in running.log_file("bank-a").read_text()
+    )
+    wait_until(lambda: not psutil.Process(running.processes["bank-a"].pid).children())
+    assert "worth joining?" in report.read_text()
     assert_same_as_local(tmp_path, JOB, THREE)
     assert running.said("Sending each site the model")
     assert not files_holding_planted_value(running.hub.folder)

@@ -1,5 +1,7 @@
 """The same apps under `flwr run`, on Flower's own SuperLink with a database, and on its own SuperNode."""
 
+import json
+
 import pytest
 
 from esnfed_deploy.adapter.control import APP_FOLDER
@@ -9,6 +11,7 @@ from support.consortium import (
     assert_same_as_local,
     files_holding_planted_value,
     make_job,
+    wait_until,
     write_job,
 )
 from support.stock import StockFlower
@@ -17,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 THREE = NAMES[:3]
 # Each message to a stock SuperNode costs seconds, so the job asks for few.
-SHORT = make_job(validation={"holdout": 0}, federation={"deliver": False})
+SHORT = make_job(validation={"holdout": 0})
 
 
 @pytest.fixture(scope="module")
@@ -42,5 +45,7 @@ def test_a_stock_supernode_trains_the_same_model(stock, tmp_path, stream):
     output = flower.run(APP_FOLDER, hub=running.hub.folder, job=job, out=tmp_path, stream=stream)
     assert (tmp_path / "run.json").exists(), output
     assert_same_as_local(tmp_path, SHORT, THREE)
+    run = json.loads((tmp_path / "run.json").read_text())["run"]
+    wait_until((running.sites["bank-a"].runs / run / "report.html").exists)
     assert b"esnfed" in b"".join(file.read_bytes() for file in flower.folder.glob("state.db*"))
     assert not files_holding_planted_value(flower.folder)

@@ -18,10 +18,10 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, 
 
 from esnfed_client.guards.policy import Policy
 from esnfed_deploy.adapter.fleet import Fleet, MessageLost
-from esnfed_deploy.logs import _Lines
 from esnfed_deploy.provision import create_trial
 from esnfed_deploy.trial import free_ports
 from esnfed_protocols.envelope import MAX_BODY_BYTES, REQUEST, Envelope
+from esnfed_protocols.logs import _Lines
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -120,6 +120,7 @@ def test_a_site_tells_its_operator_of_an_export_that_shrank(tmp_path, caplog):
     for name, rows, told in (("a", 12_000, False), ("b", 11_400, False), ("c", 3000, True)):
         site = Workspace(job, frame[:rows], FileSettings(), tmp_path, name, min_records=1, cache_bytes=0)
         site.receive(files)
+        site.write_report()
         words = "has 3,000 rows, and had 11,400"
         assert (
             (words in caplog.text)

@@ -12,7 +12,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from esnfed_cli.main import app
-from esnfed_client import release
+from esnfed_client import release, workspace
 from esnfed_client.guards import ledger
 from esnfed_client.guards.ledger import LEDGER_FILE, Ledger
 from esnfed_client.guards.policy import Policy
@@ -175,14 +175,35 @@ def test_a_unit_stays_in_its_part_when_an_export_changes_its_mark(tmp_path, monk
 
 @pytest.mark.parametrize("part", ["training", "held-out"])
 def test_a_site_fits_no_model_of_its_own_for_the_sake_of_one_unit(tmp_path, part):
-    """The hub can choose that unit, and would see the time that the fit takes."""
+    """The hub can choose that unit, and could see the fit slow a later reply."""
     job = private_job(entities=True, flagged=True, federation=QUICK)
     consortium = consortium_of(tmp_path, job=job)
     marks = (pl.col("id") == 7) ^ (part == "training")
     consortium.replace("a", consortium.tables["a"].with_columns(test=marks))
     train(job, consortium, consortium.roster, tmp_path / "out", run_id="run")
+    consortium.write_reports()
     scores = [json.loads((tmp_path / name / "runs/run" / OWN_SCORES_FILE).read_text()) for name in "ab"]
     assert [each is None for each in scores] == [True, False]
+
+
+@pytest.mark.parametrize("job", [JOB, make_job()], ids=["private", "exact"])
+def test_no_reply_waits_for_the_own_report_and_its_failure_stays_at_the_site(
+    tmp_path, monkeypatch, caplog, job
+):
+    begun = []
+
+    def fail(folder, *_, **__):
+        begun.append(folder)
+        raise ValueError("a cell")
+
+    monkeypatch.setattr(workspace, "write_own_report", fail)
+    consortium = Consortium(tmp_path) if job.privacy.epsilon is None else consortium_of(tmp_path)
+    train(job, consortium, consortium.roster, tmp_path / "out", run_id="run")
+    assert (begun, len(consortium.replies("done"))) == ([], 6)
+    consortium.write_reports()
+    assert len(begun) == caplog.text.count("could not finish its own report") == 3
+    assert "a cell" in (tmp_path / "a/runs/run/error.txt").read_text()
+    assert "a cell" not in caplog.text
 
 
 def test_rows_held_out_of_units_that_also_train_share_the_budget(tmp_path):

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 import tomli_w
 
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
@@ -86,7 +88,8 @@ class Running(Trial):
         super().start_site(name, data=self.data(name))
 
     def _start(self, party, *arguments, env):
-        super()._start(party, *arguments, env={**env, "PYTHONPATH": str(Path(__file__).parent.parent)})
+        paths = filter(None, [str(Path(__file__).parent.parent), env.get("PYTHONPATH")])
+        super()._start(party, *arguments, env={**env, "PYTHONPATH": os.pathsep.join(paths)})
 
     def bring_up(self):
         """Start whatever is not running, and undo what an earlier test left behind."""
@@ -94,6 +97,10 @@ class Running(Trial):
         for name, kit in self.sites.items():
             (kit.folder / "hold").unlink(missing_ok=True)
             self.let_go(name)
+            if self._alive(name):
+                for report in psutil.Process(self.processes[name].pid).children():
+                    with suppress(psutil.NoSuchProcess):
+                        report.kill()
         for checkpoint in self.hub.checkpoints.glob("*"):
             checkpoint.unlink()
         if not self._alive("The hub"):

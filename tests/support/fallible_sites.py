@@ -8,6 +8,7 @@ import polars as pl
 from esnfed_client.guards.approvals import Approvals
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
 from esnfed_client.guards.policy import Policy
+from esnfed_client.reporting import write_due_report
 from esnfed_client.site import Site
 from esnfed_core.statistics.moments import Moments
 from esnfed_protocols import messages as m
@@ -98,6 +99,10 @@ class Consortium:
     def sum_once(self, job=None, query=MOMENTS):
         with self.federation(job) as federation:
             return federation.sum(query)
+
+    def write_reports(self, run="run"):
+        for name, site in self.sites.items():
+            write_due_report(name, self.tables[name], site.policy, site.folder, run)
 
     def assert_total_of(self, names, total):
         pooled = pl.concat(self.tables[name].select("a", "b", "y") for name in names).to_numpy()

@@ -13,7 +13,7 @@ MAX_CHARACTERS = 20_000
 class _Lines(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
-        self._as_json = as_json
+        self.as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
         # Libraries quote what the other end sent. Indented, no such text can pass for a line of ours.
@@ -24,7 +24,7 @@ class _Lines(logging.Formatter):
             "source": record.name,
             "message": "\n    ".join(lines),
         }
-        return json.dumps(entry) if self._as_json else "{time} {level} {message}".format_map(entry)
+        return json.dumps(entry) if self.as_json else "{time} {level} {message}".format_map(entry)
 
 
 def start_logging(as_json: bool) -> None:
@@ -39,3 +39,9 @@ def start_logging(as_json: bool) -> None:
     flower = logging.getLogger("flwr")
     flower.handlers.clear()
     flower.setLevel(logging.WARNING)
+
+
+def logs_json() -> bool:
+    return any(
+        isinstance(each.formatter, _Lines) and each.formatter.as_json for each in logging.root.handlers
+    )
