@@ -193,7 +193,7 @@ class GuardedWorkspace:
 def open_workspace(
     sent_job: bytes, run: str, site: str, data: Source, policy: Policy, folder: Path
 ) -> Workspace:
-    """Reads the table, if the policy allows the job."""
+    """Reads the table, if the policy, which may have changed since the run opened, allows the job."""
     job = Job.model_validate_json(sent_job)
     policy.check_job(job)
     return Workspace(

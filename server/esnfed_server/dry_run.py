@@ -9,13 +9,12 @@ from pydantic import BaseModel
 from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_protocols import messages as m
 from esnfed_protocols.job import Job
-from esnfed_protocols.roster import Roster, listed
+from esnfed_protocols.roster import Roster
 from esnfed_protocols.transport import Transport
 from esnfed_server.federation.attendance import Attendance
 from esnfed_server.federation.conversation import Conversation, SiteRefused
 from esnfed_server.kit import HubKit
 
-_POLL_SECONDS = 0.1
 # Flower shuts out a node whose clock is 5 s ahead or 305 s behind.
 _MOST_SECONDS_AHEAD, _MOST_SECONDS_BEHIND = 2, 60
 
@@ -43,23 +42,16 @@ def dry_run(
     progress: Callable[[str], None],
 ) -> DryRun:
     attendance = Attendance(job, roster)
-    invited = set(attendance.invited)
-    deadline = time.monotonic() + job.federation.wait
-    if absent := invited.difference(transport.connected()):
-        progress(f"Waiting up to {job.federation.wait:g} s for {listed(absent)} to connect")
-    while invited.difference(transport.connected()) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+    present = attendance.gather(transport.connected, progress)
     progress("Asking each site whether it would accept the job")
     sites = {
-        name: SiteVerdict(answer="does not answer" if name in invited else "is left out")
+        name: SiteVerdict(answer="does not answer" if name in attendance.invited else "is left out")
         for name in roster.names
     }
-    conversation, asked_at = (
-        Conversation(job, transport, roster, run_id, kit.authority_key() if kit else None),
-        time.time(),
-    )
+    conversation = Conversation(job, transport, roster, run_id, kit.authority_key() if kit else None)
+    asked_at = time.time()
     try:
-        for name, reply in conversation.check(sorted(invited.intersection(transport.connected()))):
+        for name, reply in conversation.check(present):
             sites[name] = _verdict(reply, asked_at)
     except SiteRefused as refused:
         sites |= {name: SiteVerdict(answer="refuses", notes=[why]) for name, why in refused.reasons.items()}

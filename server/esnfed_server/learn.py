@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from esnfed_core.data.agreement import agreed_in
 from esnfed_core.models.model import Model
 from esnfed_core.models.results import Findings
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.scores.metric import Scores
+from esnfed_core.tasks.forecast import Forecast
 from esnfed_core.tasks.hazard import Hazard
 from esnfed_protocols.job import Job
 from esnfed_protocols.strategy.prompt import FedResPrompt
-from esnfed_server.agreement import agree_on_open_keys
 from esnfed_server.continual import EarlierRun, totals_file
 from esnfed_server.estimators.base import Estimator
 from esnfed_server.estimators.exact import ExactEstimator
@@ -20,6 +21,7 @@ from esnfed_server.estimators.hazard import HazardEstimator
 from esnfed_server.estimators.private.estimator import PrivateEstimator
 from esnfed_server.estimators.private.hazard import PrivateHazardEstimator
 from esnfed_server.federation.federation import Federation
+from esnfed_server.forecasting import agree_on_forecast
 from esnfed_server.strategies.base import FederatedSet
 
 _AUC_GAP = 0.02
@@ -36,7 +38,7 @@ class Learnt:
 def learn(federation: Federation, progress: Callable[[str], None]) -> Learnt:
     federation.agree({})
     earlier = EarlierRun.of(federation.job)
-    notes, job = agree_on_open_keys(federation, earlier), federation.job
+    notes, job = _agree_on_open_keys(federation, earlier), federation.job
     estimator = _estimator_for(job)(federation, earlier, progress)
     scaling = estimator.prepare()
     data, trials = _choose(estimator, scaling)
@@ -59,6 +61,16 @@ def learn(federation: Federation, progress: Callable[[str], None]) -> Learnt:
     )
     model = replace(model, profile=estimator.profile)
     return Learnt(model, validated, findings, totals_file(job, model, estimator.totals, estimator.washout))
+
+
+def _agree_on_open_keys(federation: Federation, earlier: EarlierRun | None) -> list[str]:
+    """Returns notes for the report. A resumed run keeps what the earlier one agreed."""
+    task = federation.job.task
+    if earlier is not None:
+        federation.agree(agreed_in(earlier.model.study))
+    elif isinstance(task, Forecast):
+        return agree_on_forecast(federation, task)
+    return []
 
 
 def _estimator_for(job: Job) -> type[Estimator]:

@@ -1,12 +1,14 @@
 """Which sites a run asks and how many it needs. The roster decides, and only within that the job."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection
 
 from esnfed_core.errors import EsnfedError, TryLater
 from esnfed_core.settings import nearest_advice
 from esnfed_protocols.job import Job
 from esnfed_protocols.roster import Roster, listed
 
+POLL_SECONDS = 0.1
 _NEW_ROSTER = (
     "have every site pin a new roster, from `esnfed hub revoke` or `esnfed hub roster --allow-absences`"
 )
@@ -35,6 +37,16 @@ class Attendance:
                 f"federation.min_sites is {wanted}, but there are {len(self.invited)} sites. Lower it."
             )
         self.quorum = wanted if roster.allows_absences else len(self.invited)
+
+    def gather(self, connected: Callable[[], Collection[str]], progress: Callable[[str], None]) -> list[str]:
+        """The invited sites that are connected, once all are or the job's wait is over."""
+        invited, deadline = set(self.invited), time.monotonic() + self._settings.wait
+        if absent := invited.difference(connected()):
+            progress(f"Waiting up to {self._settings.wait:g} s for {listed(absent)} to connect")
+        while absent and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            absent = invited.difference(connected())
+        return sorted(invited - absent)
 
     def require(self, present: Collection[str], what_happened: str, setting: str) -> None:
         patience = f"federation.{setting} is {getattr(self._settings, setting):g} s"

@@ -22,7 +22,7 @@ from esnfed_protocols.privacy.mechanism import sharers
 from esnfed_protocols.roster import NAME_PATTERN, Roster, listed, refuse_repeated_names
 from esnfed_protocols.secure_sum.packing import Overflow
 from esnfed_protocols.transport import Transport
-from esnfed_server.federation.attendance import Attendance
+from esnfed_server.federation.attendance import POLL_SECONDS, Attendance
 from esnfed_server.federation.conversation import Conversation
 from esnfed_server.federation.journal import Journal
 from esnfed_server.federation.summing import MaskedSums, SitesLost, check_shape, plain_sum
@@ -31,7 +31,6 @@ from esnfed_server.kit import HubKit
 
 Progress = Callable[[str], None]
 
-_POLL_SECONDS = 0.1
 _CLOSING_SECONDS = 5.0
 # A site that opens the run but then never finishes the sum must not hold the others for ever.
 _RETURNS_PER_SUM = 2
@@ -189,13 +188,8 @@ class Federation:
             )
 
     def _open(self) -> None:
-        attendance, invited = self._attendance, set(self._attendance.invited)
-        deadline = time.monotonic() + self.job.federation.wait
-        if absent := invited - self._connected():
-            self._progress(f"Waiting up to {self.job.federation.wait:g} s for {listed(absent)} to connect")
-        while invited - self._connected() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        self.sites = tuple(sorted(invited & self._connected()))
+        attendance = self._attendance
+        self.sites = tuple(attendance.gather(self._connected, self._progress))
         attendance.require(self.sites, "did not connect", "wait")
         self._opened = self._conversation.open(self.sites)
         if elsewhere := self._conversation.on_other_roster:
@@ -280,7 +274,7 @@ class Federation:
         while back != sites and (left := deadline - time.monotonic()) > 0:
             back |= self._reopen((sites - back) & self._connected(), left)
             if back != sites:
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
         return back
 
     def _reopen(self, sites: set[str], timeout: float | None) -> set[str]:

@@ -1,6 +1,6 @@
 """One attempt at a sum, with masks or without. Each reply is added as it arrives and then dropped."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -24,13 +24,7 @@ def plain_sum(
     replies = conversation.ask(
         dict.fromkeys(sites, query), m.Ask, {}, m.Answered, array_bytes=8 * packing.n_values
     )
-    total, silent = RunningTotal(packing), set(sites)
-    for site, reply in replies:
-        add_reply(total, packing, site, reply)
-        silent.remove(site)
-    if silent:
-        raise SitesLost(silent)
-    return total.read()
+    return _added(replies, sites, packing).read()
 
 
 class MaskedSums:
@@ -45,14 +39,22 @@ class MaskedSums:
         replies = self._conversation.ask(
             dict.fromkeys(cohort, query), m.Upload, fields, m.Uploaded, array_bytes=packing.n_bytes
         )
-        total, silent, self._joined = RunningTotal(packing), set(cohort), {}
-        for site, reply in replies:
-            add_reply(total, packing, site, reply)
-            silent.remove(site)
-        if silent:
-            raise SitesLost(silent)
+        self._joined = {}  # if this fails, there is no telling who has which
+        total = _added(replies, cohort, packing)
         self._joined = cohort
         return total.read()
+
+
+def _added(
+    replies: Iterable[tuple[str, m.Answered | m.Uploaded]], sites: Collection[str], packing: Packing
+) -> RunningTotal:
+    total, silent = RunningTotal(packing), set(sites)
+    for site, reply in replies:
+        add_reply(total, packing, site, reply)
+        silent.remove(site)
+    if silent:
+        raise SitesLost(silent)
+    return total
 
 
 def add_reply(total: RunningTotal, packing: Packing, site: str, reply: m.Answered | m.Uploaded) -> None:

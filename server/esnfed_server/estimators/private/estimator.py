@@ -122,7 +122,25 @@ class PrivateEstimator(Estimator):
         )
 
     def guarantee(self) -> Guarantee:
-        return _guarantee(self._noisy)
+        job, privacy, n_sharers = self.job, self.job.privacy, self.federation.sharers
+        unit = "one observation of a site's series"
+        if job.data.entity is not None:
+            unit = f"one entity's whole history at one site (one value of “{job.data.entity}”)"
+        trust = "Each site added all the noise that it needs."
+        if n_sharers > 1:
+            trust = (
+                f"Sites shared the noise. The guarantee holds while each total includes {n_sharers} sites "
+                "that keep their noise from the hub."
+            )
+        return Guarantee(
+            secure_aggregation=privacy.secure_aggregation,
+            epsilon=privacy.epsilon,
+            delta=privacy.delta,
+            unit=unit,
+            rho=privacy.rho,
+            shares={name: round(share, 4) for name, share in self._noisy.shares.items()},
+            disclosed=[trust],
+        )
 
     def _directions_to_compare(self, n_candidates: int) -> int:
         """A Gram alone resolves fewer directions than it does with gradients."""
@@ -165,25 +183,3 @@ class PrivateEstimator(Estimator):
         rates /= rates.sum()
         as_they_are = np.array([np.ones(len(rates)), np.zeros(len(rates))])
         return Member(features, constant * np.log(rates / (1 - rates)), as_they_are)
-
-
-def _guarantee(noisy: NoisySums) -> Guarantee:
-    job, privacy, n_sharers = noisy.job, noisy.job.privacy, noisy.federation.sharers
-    unit = "one observation of a site's series"
-    if job.data.entity is not None:
-        unit = f"one entity's whole history at one site (one value of “{job.data.entity}”)"
-    trust = "Each site added all the noise that it needs."
-    if n_sharers > 1:
-        trust = (
-            f"Sites shared the noise. The guarantee holds while each total includes {n_sharers} sites "
-            "that keep their noise from the hub."
-        )
-    return Guarantee(
-        secure_aggregation=privacy.secure_aggregation,
-        epsilon=privacy.epsilon,
-        delta=privacy.delta,
-        unit=unit,
-        rho=privacy.rho,
-        shares={name: round(share, 4) for name, share in noisy.shares.items()},
-        disclosed=[trust],
-    )
