@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 import tomli_w
 
 from esnfed_client.guards.audit import AUDIT_FILE, AuditLog
@@ -95,6 +97,10 @@ class Running(Trial):
         for name, kit in self.sites.items():
             (kit.folder / "hold").unlink(missing_ok=True)
             self.let_go(name)
+            if self._alive(name):
+                for report in psutil.Process(self.processes[name].pid).children():
+                    with suppress(psutil.NoSuchProcess):
+                        report.kill()
         for checkpoint in self.hub.checkpoints.glob("*"):
             checkpoint.unlink()
         if not self._alive("The hub"):
