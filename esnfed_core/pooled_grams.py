@@ -63,6 +63,7 @@ class PooledGrams:
     penalised: Floats
     l2: float | None
     size: CohortSize | None  # None where nothing is sent, or nothing is known
+    once: bool = False  # whether only the last fold judges the penalty
     _parts: Validated | None = field(default=None, init=False)
     _penalty: float | None = field(default=None, init=False)  # the latest that validation chose
 
@@ -114,7 +115,7 @@ class PooledGrams:
                 self.study, grams[:n_folds, 0, 0].sum()
             ):
                 l2 = l2 or least
-            ridge = validate_ridge(grams[:n_folds], self.penalised, forward, l2, least=least)
+            ridge = validate_ridge(grams[:n_folds], self.penalised, forward, l2, least=least, once=self.once)
             self._penalty = ridge.penalty
             if (found := Validated(triangles, grams, ridge, rounding)).suffices(margin):
                 return found

@@ -26,6 +26,8 @@ from esnfed_core.tasks.hazard import Hazard
 from esnfed_core.training import TrainingSet
 
 _MOST_ROUNDS_ALONE = 15
+# Each fold costs an eigendecomposition, which takes seconds from this many columns on.
+_WIDE = 2000
 logger = logging.getLogger(__name__)
 
 
@@ -82,6 +84,7 @@ def _alone(federated: Model, dataset: Dataset, notes: list[str]) -> Member:
     if federated.task.per_entity and survey_endings(sums)[0]:
         notes.append(DIFFERENT_ENDINGS)
     own = TrainingSet(dataset.study, sums, features)
+    own.pooled.once = features.n_features > _WIDE
     fit = replace(own.ridge(own.n_folds), is_calibrated=not federated.task.gives_probabilities)
     return own.calibrated(fit)[0][0]
 

@@ -87,10 +87,12 @@ class Histories:
         return int(History.from_list(self._arrays).seen.max())
 
     def knows(self, panel: Panel) -> Flags:
-        return self._find(_names(panel)) >= 0
+        (seen,) = self._rows(self._find(_names(panel)), slice(1))
+        return seen > 0
 
     def resume(self, panel: Panel) -> Resumed:
         """From the rows not yet seen."""
+        panel = panel if panel.n_rows else panel.take(np.zeros(0, np.int64))
         names = _names(panel)
         places = self._find(names)
         if self._model.data.time is not None and panel.n_rows:

@@ -119,16 +119,28 @@ def choose_by_errors(
 
 
 def validate_ridge(
-    folds: Floats, penalised: Floats, forward: bool, penalty: float | None = None, least: float = 0
+    folds: Floats,
+    penalised: Floats,
+    forward: bool,
+    penalty: float | None = None,
+    least: float = 0,
+    *,
+    once: bool = False,
 ) -> Choice:
-    """Cross-validate from the folds' Grams alone: over penalties from `least` up, or at the one given."""
+    """Cross-validate from the folds' Grams alone: over penalties from `least` up, or at the one given.
+
+    With `once`, only the last fold is judged.
+    """
     n_examples, trace = folds[:, 0, 0].sum(), folds.diagonal(0, 1, 2)[:, : len(penalised)].sum()
     if penalty is None:
         low, high = np.ceil(2 * np.log10([max(_SMALLEST_PENALTY * trace, least), 1e3 * n_examples]))
         penalties = np.append(10 ** (np.arange(low, high + 1) / 2), baseline_penalty(n_examples))
     else:
         penalties = np.array([penalty])
-    paths = [ridge_path(training, penalised, penalties) for training, _ in splits(folds, forward)]
+    trainings = (
+        [folds[:-1].sum(axis=0)] if once and len(folds) > 1 else (each for each, _ in splits(folds, forward))
+    )
+    paths = [ridge_path(training, penalised, penalties) for training in trainings]
     return choose(folds, penalties, paths, against_baseline=forward and penalty is None)
 
 

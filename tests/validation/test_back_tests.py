@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from esnfed_core import evaluate, load_model
+from esnfed_core import EsnfedError, evaluate, load_model
 from esnfed_core.datasets import make_counterparties
 from esnfed_core.models.back_tests import BackTests
 from esnfed_simulations import simulate
