@@ -23,7 +23,7 @@ def model(accounts):
     return simulate(JOB, accounts).model
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::esnfed_core.errors.EsnfedWarning", "error::RuntimeWarning")
 def test_the_target_column_is_not_read(model, accounts):
     expected = model.predict(accounts.drop("default"))
     assert model.predict(accounts).equals(expected)

@@ -79,7 +79,8 @@ def test_a_code_costs_nothing_and_far_values_score_as_the_top_does():
     )
     assert min(clean.metrics["auc"], coded.metrics["auc"]) > 0.988
     far = pl.read_csv(INPUTS / "far_accounts.csv")
-    scored = clean.model.predict(far).join(far.group_by("account").agg(pl.col("ratio").max()), on="account")
+    largest = far.group_by("account").agg(pl.col("ratio").max())
+    scored = clean.model.predict(far).join(largest, on="account", maintain_order="left")
     beyond = scored.filter(pl.col("ratio") >= 80)
     assert beyond["p_1"].n_unique() == 1
     assert beyond["p_1"].min() > 0.95
