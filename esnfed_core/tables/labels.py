@@ -77,7 +77,7 @@ def read_levels(cells: pl.Series, levels: Sequence[Level], codes: Sequence[Level
     counted = {_amount(level): index for level, index in reversed(listed)}
 
     def index_of(cell: str) -> float | None:
-        other = None if is_missing(cell) or fold(cell) == "nan" else float(len(levels))
+        other = None if is_missing(cell) else float(len(levels))
         return spelt.get(fold(cell), counted.get(_amount(cell), other))
 
     text = cells.cast(pl.String)

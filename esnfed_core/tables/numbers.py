@@ -31,7 +31,7 @@ MISSING = frozenset(
         "none",
         "missing",
     }
-    | {"na", "n/a", "n.a.", "n.a", "nd", "n/d", "n.d.", "nc"}
+    | {"na", "nan", "n/a", "n.a.", "n.a", "nd", "n/d", "n.d.", "nc"}
     | {f".{reason}" for reason in f"_{ascii_lowercase}"}  # SAS and Stata say why a value is missing
 )
 SPREADSHEET_ERROR = r"(?i)^#(n/?a|nv|n/d|div/0|value|ref|name|num|null|spill|calc|error|wert|zahl|bezug)\b"
@@ -100,10 +100,11 @@ def read_numbers(cells: pl.Series, mark: str) -> Parsed:
         values, unreadable = pl.Series(dtype=pl.Float64).clear(len(cells)), rows_where(cells.is_not_null())
     # One sum is the quickest way to learn that every value is finite.
     if not math.isfinite(values.sum()):
-        endless = rows_where(~values.is_finite())
-        values = values.clone().scatter(endless, None)
+        endless = rows_where(values.is_infinite())
+        values = values.fill_nan(None).scatter(endless, None)
         if len(endless):
-            return Parsed(values, endless, "is not a finite number. Correct it, or leave the cell blank.")
+            rule = 'is not a finite number. Correct it, or list "inf" and "-inf" in data.missing.'
+            return Parsed(values, endless, rule)
     if len(unreadable):
         rule = f"is not a number with {mark!r} as its decimal mark. Correct it, or leave the cell blank."
         return Parsed(values, unreadable, rule)

@@ -36,6 +36,7 @@ def read(tmp_path):
         (["1.5%", "-50 %", "0"], [0.015, -0.5, 0]),
         (["TRUE", "no"], [1, 0]),
         (["1", "NA", "n/a", "ND", ".", "NULL", "#DIV/0!", "#N/A N/A", " ", "-"], [1] + [np.nan] * 9),
+        (["1", "NaN", "nan", " NAN ", "-nan"], [1] + [np.nan] * 4),
     ],
 )
 @pytest.mark.parametrize("separator", ",;")
@@ -44,7 +45,7 @@ def test_numbers(read, cells, numbers, separator):
 
 
 @pytest.mark.parametrize(
-    "cell", ["1.7x", "1,5", "1,23,4", "1 2", "(-1)", "$", "1.5¹", "####", "NaN", "-inf", "1e999"]
+    "cell", ["1.7x", "1,5", "1,23,4", "1 2", "(-1)", "$", "1.5¹", "####", "-inf", "1e999"]
 )
 def test_what_is_not_a_number_is_named(read, cell):
     with pytest.raises(EsnfedError, match="line 4, column 'y'"):
@@ -148,7 +149,7 @@ def test_times_that_do_not_fit_are_refused(read, cells, message):
 @pytest.mark.parametrize(
     ("classes", "cells", "indices"),
     [
-        ([0, 1], ["1", "1.0", "0", "TRUE", "false", "NA"], [1, 1, 0, 1, 0, np.nan]),
+        ([0, 1], ["1", "1.0", "0", "TRUE", "false", "NA", "NaN"], [1, 1, 0, 1, 0, np.nan, np.nan]),
         ([5, 2], [2, 5.0], [1, 0]),
         (["1", "2"], [2.0, 1.0], [1, 0]),
         (["Good", "Bad"], [" bad", "GOOD ", None], [1, 0, np.nan]),
@@ -162,7 +163,7 @@ def test_labels(read, classes, cells, indices, copies):
     np.testing.assert_array_equal(read(y=cells, classes=classes).target, indices * copies)
 
 
-@pytest.mark.parametrize("cell", ["2", "0.5", "maybe", "NaN"])
+@pytest.mark.parametrize("cell", ["2", "0.5", "maybe", "inf"])
 def test_an_unknown_label_is_named(read, cell):
     with pytest.raises(EsnfedError, match=rf"(?i)line 3, column 'y': '{cell}.*classes \[0, 1\]"):
         read(y=["1", cell], classes=[0, 1])

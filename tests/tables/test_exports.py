@@ -101,7 +101,8 @@ def test_ids_that_differ_by_an_accent_stay_apart(tmp_path, encoding):
         ("2024-01-12,Süd,N/A,1", None),
         ("Total,,5,5", None),
         ("2024-01-12,z,1.7x,1", "line 30003, column 'x': '1.7x'"),
-        ("2024-01-12,z,nan,1", "line 30003, column 'x': 'nan' is not a finite"),
+        ("2024-01-12,z,nan,1", None),
+        ("2024-01-12,z,inf,1", "line 30003, column 'x': 'inf' is not a finite"),
         ("2024-01-12,z,1,234.5,1", "line 30003 has more cells"),
         ('2024-01-12,"z,1,1', "line 30003 has a stray quote"),
         ("2024-02-30,z,1,1", "line 30003, column 'day'"),
@@ -234,12 +235,21 @@ def test_parquet_and_data_frames_read_like_csv(tmp_path):
     assert rows_of(pd.DataFrame(frame.to_dict(as_series=False)).set_index(["name", "day"])) == ROWS
 
 
-def test_nan_is_missing_in_pandas_but_refused_in_polars():
+def test_nan_is_missing_in_every_source(tmp_path):
     columns = {"day": [1, 2], "name": [7.0, 7.0], "x": [1, np.nan], "y": [1, 2]}
-    assert rows_of(pd.DataFrame(columns)) == [("7", 1, 1, 1), ("7", 2, None, 2)]
-    assert rows_of(pd.DataFrame(columns).convert_dtypes()) == [("7", 1, 1, 1), ("7", 2, None, 2)]
-    with pytest.raises(EsnfedError, match=r"row 1 .*column 'x': 'nan'"):
-        read_panel(pl.DataFrame(columns, strict=False), JOB)
+    frame = pl.DataFrame(columns, strict=False)
+    frame.write_parquet(tmp_path / "data.parquet")
+    frame.cast({"name": int}).write_csv(tmp_path / "data.csv")
+    for source in (pd.DataFrame(columns), pd.DataFrame(columns).convert_dtypes(), frame, *tmp_path.iterdir()):
+        assert rows_of(source) == [("7", 1, 1, 1), ("7", 2, None, 2)]
+
+
+def test_infinity_is_refused_until_it_is_listed_as_missing():
+    frame = pl.DataFrame({"day": [1, 2, 3], "name": "a", "x": [1.0, np.inf, -np.inf], "y": 1})
+    with pytest.raises(EsnfedError, match=r"row 1 .*column 'x': 'inf'.*data.missing"):
+        read_panel(frame, JOB)
+    listed = JOB.model_copy(update={"missing": {"x": ("inf", "-inf")}})
+    np.testing.assert_array_equal(read_panel(frame, listed).inputs[:, 0], [1, np.nan, np.nan])
 
 
 def test_ids_that_a_float_has_rounded_are_refused():
