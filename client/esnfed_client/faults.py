@@ -44,5 +44,5 @@ def _kind_of_fault(message: m.AnyRequest | None, error: Exception) -> str:
     if isinstance(message, m.Proposal):
         return "its data could not be read. Run `esnfed check` there"
     if isinstance(message, m.Deliver):
-        return "it could not save the result"
+        return "it could not save the result. Its operator should check the disk"
     return "it could not answer from its data. Run `esnfed check` there"

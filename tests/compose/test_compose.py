@@ -67,6 +67,8 @@ def test_up_leaves_a_good_model_in_a_folder_of_the_checkouts_owner(project):
     assert stat.S_IMODE((project.out / "totals.safetensors").stat().st_mode) == 0o600
     assert project.out.stat().st_uid == (ROOT / "docker-compose.yml").stat().st_uid
     assert all((project.out / name).stat().st_mode & stat.S_IROTH for name in RESULT)
+    own_report = f"test -s /kit/runs/{record['run']}/report.html"
+    project.wait_until(lambda: project["site-1"].exec_run(own_report).exit_code == 0)
 
 
 def test_each_site_holds_only_its_own_kit_table_and_network(project):

@@ -6,8 +6,9 @@ import subprocess
 import polars as pl
 import pytest
 
+from esnfed_core.models.results import VALIDATED_FILE
 from esnfed_deploy.processes import end
-from support.consortium import PATIENCE
+from support.consortium import PATIENCE, wait_until
 from support.networks import enter_namespace
 from support.operators import JOBS, Operators
 
@@ -92,7 +93,9 @@ def test_a_month(request, tmp_path):
         operators.pin(B, C, D, E)
         assert_trains(operators, B, C, D, E)
 
-        # A disk fills.
+        # A disk fills. A report that was still being written would free some of it again.
+        wait_until(lambda: not list((tmp_path / B).glob(f"runs/*/{VALIDATED_FILE}")))
+        assert len(list((tmp_path / B).glob("runs/*/report.html"))) == 12
         subprocess.run(["dd", "if=/dev/zero", f"of={tmp_path / B / 'filler'}", "bs=4k"], capture_output=True)
         assert "nearly full" in operators.run("site", "status", B, status=1)
         message = message_of(operators)
