@@ -26,6 +26,8 @@ app = ClientApp()
 # The site that is serving a stream, by run. It outlives a broken stream, but never this process: the context
 # is saved only when a message ends, so after a crash it would be an old state that could reuse a mask.
 _streaming: dict[int, Site] = {}
+# The site that answered the last message, for its table and features alone: its runs come from the context.
+_answering: dict[str, Site] = {}
 
 
 @app.query("request")
@@ -35,10 +37,13 @@ def on_request(message: Message, context: Context) -> Message:
     def handle(request: bytes) -> bytes:
         site = open_site(context)
         no_open_run = site.snapshot()
-        if saved := context.state.config_records.get("site"):
-            assert isinstance(saved["snapshot"], bytes)
-            site.restore(saved["snapshot"])
-            del context.state["site"]
+        terms = repr((context.node_config, site.policy, site.identity.roster.fingerprint))
+        if terms not in _answering:
+            _answering.clear()
+        site = _answering.setdefault(terms, site)
+        saved = context.state.pop("site", {"snapshot": no_open_run})["snapshot"]
+        assert isinstance(saved, bytes)
+        site.restore(saved)
         reply = site.handle(request, repeatable=False)
         if (snapshot := site.snapshot()) != no_open_run:
             context.state["site"] = ConfigRecord({"snapshot": snapshot})
