@@ -8,9 +8,11 @@ Seconds are those that run.json gives for opening and training. The slow link is
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -21,8 +23,9 @@ from typing import Any
 import polars as pl
 import tomli_w
 
+from esnfed_client.release import REPORT_DUE_FILE
 from esnfed_core.datasets import narma10
-from esnfed_deploy.trial import free_ports
+from esnfed_deploy.trial import THREAD_POOLS, free_ports
 from esnfed_simulations.demo import JOB, banks
 
 ROUND_TRIP_SECONDS, BYTES_PER_SECOND = 0.08, 20e6 / 8
@@ -112,13 +115,18 @@ class Release:
                 # Release 0.1 has no approvals.
                 self.run("site", "approve", f"{trial}/sites/{name}", "job.toml", "--yes", check=False)
             self.run("train", f"{trial}/hub", "job.toml", "--out", "out", "--wait", 120, *options)
+            # The sites share this machine, so their own reports would slow the next run.
+            while any((self.folder / trial).rglob(REPORT_DUE_FILE)):
+                time.sleep(0.2)
             return self.record()
 
         parties = [("site", "start", f"{trial}/sites/{Path(file).stem}", file) for file in files]
+        # As on the network engine. Otherwise a site's idle BLAS threads spin on the cores of the others.
+        shared = os.environ | dict.fromkeys(THREAD_POOLS, str(max(os.cpu_count() // len(files), 1)))
         with ExitStack() as stack:
             for arguments in [("hub", "start", f"{trial}/hub"), *parties]:
                 party = subprocess.Popen(
-                    [*self._command, *arguments], cwd=self.folder, stderr=subprocess.DEVNULL
+                    [*self._command, *arguments], cwd=self.folder, stderr=subprocess.DEVNULL, env=shared
                 )
                 stack.enter_context(party)
                 stack.callback(party.terminate)
