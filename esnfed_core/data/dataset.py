@@ -1,7 +1,7 @@
 """The one way from a panel to features, for training, scoring and reports alike."""
 
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -191,7 +191,9 @@ class Dataset:
         parts = self.without_wild(parts, features.scaling)
 
         if self.examples.per_entity:
-            each = (grams_of(block, *labelled(chosen)) for chosen, block in self.blocks(features))
+            # Each call fills whole Grams, which for a few wide rows would cost more than their products.
+            blocks = _joined(self.blocks(features), 2 * features.n_features)
+            each = (grams_of(block, *labelled(chosen)) for chosen, block in blocks)
         else:
             each = (features.grams(piece.rows, *labelled(piece.examples)) for piece in self.pieces(features))
         grams: Floats = reduce(operator.iadd, each)
@@ -272,6 +274,16 @@ class Dataset:
 
     def _fits(self, features: FeatureMap) -> bool:
         return 8 * features.n_features * len(self.examples.targets) <= self.cache_bytes
+
+
+def _joined(blocks: Iterable[tuple[Integers, Floats]], least_rows: int) -> Iterator[tuple[Integers, Floats]]:
+    rest = iter(blocks)
+    for first in rest:
+        held = [first]
+        while sum(len(rows) for _, rows in held) < least_rows and (following := next(rest, None)):
+            held.append(following)
+        examples, rows = zip(*held, strict=True)
+        yield first if len(held) == 1 else (np.concatenate(examples), np.concatenate(rows))
 
 
 def batches(loads: Floats) -> Iterator[slice]:
