@@ -83,6 +83,18 @@ def test_both_transports_give_the_local_model_and_wait_for_no_report(running, tm
     assert files_holding_planted_value(running.sites["bank-a"].folder) == [running.data("bank-a")]
 
 
+def test_a_site_that_keeps_its_table_between_messages_heeds_a_new_policy(running, tmp_path):
+    file = running.sites["bank-b"].policy_file
+    policy = file.read_text()
+    running.train(JOB, tmp_path, stream=False)
+    file.write_text(re.sub(r"(?m)^max_answers = .*", "max_answers = 1", policy))
+    try:
+        with pytest.raises(EsnfedError, match=r"bank-b refused: .*max_answers of 1\."):
+            running.train(JOB, tmp_path, stream=False)
+    finally:
+        file.write_text(policy)
+
+
 def test_the_public_address_serves_only_the_fleet_api(running):
     secret = {SECRET_HEADER: running.hub.control_file.read_text().partition("/")[2]}
     for path in (
