@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from esnfed_core.arrays import Floats
+from esnfed_core.odds import sigmoid
 from esnfed_core.scores.calibration import fit_probabilities
 from esnfed_core.statistics.hazard import SCORE_KNOTS
 
@@ -38,10 +39,10 @@ def stretch(counts: Floats) -> Stretch:
 def intercept_for(counts: Floats, slope: float) -> float:
     """That with which the mean probability is the rate of default."""
     totals, (low, high) = counts.sum(axis=0), (-200.0, 200.0)
-    wanted = totals.sum() / (1 + np.exp(-log_odds(counts.sum(axis=1))))
+    wanted = totals.sum() * sigmoid(log_odds(counts.sum(axis=1)))
     for _ in range(50):
         middle = (low + high) / 2
-        expected = totals @ np.exp(-np.logaddexp(0, -slope * SCORE_KNOTS - middle))
+        expected = totals @ sigmoid(slope * SCORE_KNOTS + middle)
         low, high = (middle, high) if expected <= wanted > 0 else (low, middle)
     return low
 

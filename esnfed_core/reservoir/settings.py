@@ -100,6 +100,11 @@ class ReservoirSettings(Settings):
     def oscillates(self) -> bool:
         return OSCILLATORS in (self.topology or ())
 
+    @property
+    def most_nodes(self) -> int:
+        """Of any candidate, or 0 if the size is left to the task."""
+        return max(self.size or [0]) * max(self.layers or [1])
+
     def candidates(self, defaults: Mapping[str, Any]) -> list[Self]:
         """Every combination of the listed values. `defaults` fill what is unset, and may list values too."""
         if self.file is not None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from esnfed_core.arrays import Floats
+from esnfed_core.odds import sigmoid
 
 # Least-squares scores of one-hot targets lie about [0, 1].
 SCORE_EDGES = np.linspace(-0.5, 1.5, 257)
@@ -49,7 +50,7 @@ def fit_probabilities(counts: Floats, centres: Floats = SCORE_CENTRES) -> Floats
     slope, offsets = 0.0, np.zeros(n_classes)
     together = _OFFSET_PRECISION * (n_classes > 2) * (np.eye(n_classes) - 1 / n_classes)
     for _ in range(100):
-        probability = _sigmoid(slope * centres + offsets[:, None])
+        probability = sigmoid(slope * centres + offsets[:, None])
         residual, curvature = hits - totals * probability, totals * probability * (1 - probability)
         hessian = np.diag(np.append(curvature.sum(axis=1), (curvature @ centres**2).sum()) + 1e-6)
         hessian[-1, :-1] = hessian[:-1, -1] = curvature @ centres
@@ -73,7 +74,3 @@ def probabilities(scores: Floats, calibration: Floats | None) -> Floats:
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     shares: Floats = odds / odds.sum(axis=1, keepdims=True)
     return shares
-
-
-def _sigmoid(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from esnfed_core.arrays import Flags, Floats, Integers
+from esnfed_core.odds import sigmoid
 
 # Standard deviations, in log-odds, by which one bank's level and slope are expected to differ.
 _PRIOR_SPREADS = np.array([0.15, 0.15])
@@ -43,7 +44,7 @@ def tune(sample: Sample, free: Flags) -> Adjustment:
     """`free` marks each weight that may change."""
     level, slope = _level_and_slope(sample)
     log_odds = slope * sample.shared + level
-    pds, moving = _sigmoid(log_odds), np.flatnonzero(free[1:]) + 1
+    pds, moving = sigmoid(log_odds), np.flatnonzero(free[1:]) + 1
     residuals = sample.weights * (sample.events - pds)
     curvatures = sample.weights * pds * (1 - pds) + 1e-12
     # Centred by curvature, so that no change moves the mean PD.
@@ -74,18 +75,14 @@ def tune(sample: Sample, free: Flags) -> Adjustment:
 def _level_and_slope(sample: Sample) -> tuple[float, float]:
     """The slope turns about the log-odds at which the events lie, so that it leaves the level alone."""
     _, shared, events, weights, _ = sample
-    pds = _sigmoid(shared)
+    pds = sigmoid(shared)
     pivot = np.average(shared, weights=weights * pds * (1 - pds) + 1e-300)
     design, fitted = np.column_stack([np.ones(len(shared)), shared - pivot]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
-        pds = _sigmoid(shared + design @ fitted)
+        pds = sigmoid(shared + design @ fitted)
         hessian = design.T * (weights * pds * (1 - pds)) @ design + np.diag(_PRIOR_SPREADS**-2)
         step = np.linalg.solve(hessian, (weights * (events - pds)) @ design - fitted / _PRIOR_SPREADS**2)
         fitted += step / max(1, 2 * np.abs(step).max())
         if np.abs(step).max() < 1e-6:
             break
     return float(fitted[0] - fitted[1] * pivot), float(1 + fitted[1])
-
-
-def _sigmoid(log_odds: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -log_odds))

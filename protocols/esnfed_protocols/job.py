@@ -40,8 +40,7 @@ class Job(Study):
         """Both poolings would make a large reservoir's Gram four times as large again."""
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             task, reservoir = tables["task"], ReservoirSettings.model_validate(tables["reservoir"])
-            nodes = max(reservoir.size or [0]) * max(reservoir.layers or [1])
-            if task["kind"] == "classify" and nodes > _MOST_NODES_TO_POOL_TWICE:
+            if task["kind"] == "classify" and reservoir.most_nodes > _MOST_NODES_TO_POOL_TWICE:
                 return {**tables, "task": {"pool": "last", **task}}
         return tables
 

@@ -226,7 +226,7 @@ class Policy(SettingsFile):
         for name, own in self.own_names(job).items():
             if self.columns is not None and own not in self.columns:
                 raise Refusal(f"its policy's columns do not include {name!r:.80}. Leave it out of the job")
-        self._check_nodes(max(job.reservoir.size or [0]) * max(job.reservoir.layers or [1]))
+        self._check_nodes(job.reservoir.most_nodes)
         for kind in job.strategy.unsummed_queries():
             self._check_kind(kind, summed=False)
 

@@ -14,6 +14,7 @@ from pydantic import Field
 from esnfed_core.arrays import Floats
 from esnfed_core.data.study import Study
 from esnfed_core.data.units import Chunk
+from esnfed_core.odds import sigmoid
 from esnfed_core.scores.metric import Shapes
 from esnfed_core.statistics.base import require
 from esnfed_core.statistics.noisy.base import Knots, Projected, Size, Term, spread_over
@@ -59,7 +60,7 @@ class NoisyDefaults(_OfHazard):
         return {
             "examples": Term.of_vectors(chunk.lengths[:, None] / self.most_rows, 1, ROWS_WEIGHT),
             "defaults": grouped(chunk.targets, DEFAULTS_WEIGHT),
-            "expected": grouped(_probabilities(chunk.features), EXPECTED_WEIGHT),
+            "expected": grouped(sigmoid(chunk.features), EXPECTED_WEIGHT),
         }
 
 
@@ -100,7 +101,7 @@ class NoisyRanking(_OfHazard):
         return dict.fromkeys(("survivors", "defaulters"), self.knots.shape[1:]) | {"expected": (1,)}
 
     def terms(self, chunk: Chunk, study: Study) -> dict[str, Term]:
-        probabilities = _probabilities(chunk.features)[:, 0]
+        probabilities = sigmoid(chunk.features)[:, 0]
 
         def counted(outcome: int, clip: float, weight: float) -> Term:
             rows = (chunk.targets[:, 0] == outcome) * 1.0
@@ -115,7 +116,3 @@ class NoisyRanking(_OfHazard):
             "defaulters": counted(1, self.repeats, DEFAULTERS_WEIGHT),
             "expected": Term.of_vectors(chunk.sums(probabilities)[:, None] / self.repeats, 1, MEAN_WEIGHT),
         }
-
-
-def _probabilities(log_odds: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -log_odds))

@@ -17,6 +17,7 @@ from esnfed_core.hazard.fitting import fitted_edges
 from esnfed_core.hazard.timeline import timeline_record
 from esnfed_core.models.model import Model
 from esnfed_core.models.readouts import Member
+from esnfed_core.odds import sigmoid
 from esnfed_core.preparation.scaling import Scaling
 from esnfed_core.reservoir.settings import ReservoirSettings
 from esnfed_core.scores.metric import Z_95, Scores, compared, gain
@@ -110,7 +111,7 @@ class PrivateHazardEstimator(PrivateEstimator):
                 "Scores are not out of time. Whole entities were held out, which costs no budget."
             )
         # Where survivors and defaulters would lie if scores were normal.
-        knots = _probability(_log_odds(self._rate) + max(self._slope, 0.1) * (_KNOTS - self._slope / 2))
+        knots = sigmoid(_log_odds(self._rate) + max(self._slope, 0.1) * (_KNOTS - self._slope / 2))
         terms: dict[str, Any] = {
             "features": self._sent,
             "projection": model.members[0].weights[:, :1].copy(),
@@ -256,7 +257,3 @@ def _summary(
 
 def _log_odds(rates: Any) -> Any:
     return np.log(rates / (1 - rates))
-
-
-def _probability(log_odds: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -log_odds))
