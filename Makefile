@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable
+# One worker's idle BLAS threads would spin on the other's core.
+SIDE_BY_SIDE := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 .PHONY: demo install test test-slow test-compose test-kubernetes lint
 
@@ -11,10 +13,10 @@ demo: install
 install: .venv/.product
 
 test: .venv/.tests
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(SIDE_BY_SIDE)
 
 test-slow: .venv/.tests
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "slow and not compose"
+	$(SIDE_BY_SIDE) -m "slow and not compose"
 
 test-compose: .venv/.tests
 	$(BIN)/pytest -q -m compose
