@@ -109,8 +109,10 @@ def prune_site(kit: SiteKit, days: float) -> list[Path]:
 
 
 def _latest_with(runs: Path, file: str) -> set[Path]:
+    """By the file's time, and by that in the run's name, which a restored backup keeps."""
     folders = [folder for folder in runs.glob("*/") if (folder / file).exists()]
-    return set(sorted(folders, key=lambda folder: _modified(folder / file))[-1:])
+    dated = sorted(folder for folder in folders if re.match(r"\d{8}-\d{6}-", folder.name))
+    return {*sorted(folders, key=lambda folder: _modified(folder / file))[-1:], *dated[-1:]}
 
 
 def _delete_older(paths: Iterable[Path], days: float) -> list[Path]:

@@ -88,6 +88,14 @@ def test_pruning_keeps_what_is_recent_and_what_the_next_run_needs(kits):
     assert "neither" in esnfed("prune", site.folder.parent, "--older-than", 30)
 
 
+def test_pruning_keeps_the_latest_run_of_a_backup_that_lost_its_times(kits):
+    _, site = kits
+    for name, days in (("20260101-090000-aa", 60), ("20260201-090000-bb", 40), ("20260301-090000-cc", 50)):
+        write(site.runs / name, days, "model.safetensors")
+    esnfed("prune", site.folder, "--older-than", 30)
+    assert names_in(site.runs) == {"20260201-090000-bb", "20260301-090000-cc"}
+
+
 def test_a_certificate_and_a_budget_that_are_running_out_give_warnings(kits):
     hub, site = kits
     assert not list(hub_findings(hub))
