@@ -56,7 +56,8 @@ def verify(hub: Path, run: str, job: Job, folders: Iterable[Path], tolerance: fl
         raise EsnfedError(f'{run!r:.80} names no run. Give "run" from run.json.')
     if job.privacy.epsilon is not None:
         raise EsnfedError(
-            "A private run has no transcript. Its noise protects the sites, whatever the hub asks."
+            "This job is private, and a private run has no transcript: its noise protects the sites, "
+            "whatever the hub asks. For an exact run, give the job that the sites approved."
         )
     if isinstance(job.strategy, FedResPrompt):
         raise EsnfedError("A fedresprompt run cannot be verified: its queries depend on when replies arrive.")

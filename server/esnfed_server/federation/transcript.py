@@ -127,6 +127,6 @@ def read_transcript(path: Path) -> Iterator[Record]:
                     raise EsnfedError(f"{path} was cut or altered, from byte {start:,}.") from None
     except OSError as error:
         raise EsnfedError(
-            f"Cannot read {path}: {error.strerror}. The hub keeps one for every exact run, and an exact run "
-            "without one cannot be trusted. Check the run's name against `esnfed site status`."
+            f"Cannot read {path}: {error.strerror}. Private runs, pruned ones and release 0.1's have "
+            "none. Any other run that `esnfed site status` lists as exact cannot be trusted without it."
         ) from None
