@@ -72,6 +72,9 @@ def predict(
     typer.echo(f"Wrote {len(predictions):,} {'row' if len(predictions) == 1 else 'rows'} to {out}")
     if trained.warm_up and "prediction" in predictions and (blank := predictions["prediction"].null_count()):
         typer.echo(f"{blank:,} are blank: a history's first {trained.warm_up} rows only warm the model up.")
+    outside = (predictions["outside_range"] > 0).sum() if "outside_range" in predictions else 0
+    if 2 * outside > len(predictions):
+        typer.echo(f"In {outside:,} an input is outside the training range, and counts only as its end.")
     return None
 
 

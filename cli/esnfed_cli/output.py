@@ -60,7 +60,7 @@ def print_scores(metrics: Mapping[str, Any] | None) -> None:
     contenders = {"This model": metrics, **metrics["baselines"]}
     rows = ([name, *(scores.get(key) for key in measures)] for name, scores in contenders.items())
     print_table([f"On {metrics['examples']:,} examples", *measures.values()], rows)
-    if metrics.get("auc") is not None and metrics["auc_margin"] >= 0.0005:
+    if metrics.get("auc_margin", 0) >= 0.0005:
         typer.echo(
             "The 95% interval of the model's AUC is {:.3f} to {:.3f}.".format(*metrics["auc_interval"])
         )

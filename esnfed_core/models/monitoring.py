@@ -11,6 +11,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.models.readouts import Link, Readouts
 from esnfed_core.models.scoring import complete_rows
 from esnfed_core.models.validation import Validation
+from esnfed_core.scores.grades import understatement
 from esnfed_core.tables import Source, read_panel
 from esnfed_core.tables.findings import own_gap_note
 from esnfed_core.tables.settings import FileSettings
@@ -41,11 +42,12 @@ def evaluate(
     if n_wild := int(usable.sum() - model.without_wild(dataset, usable).sum()):
         notes.append(f"Targets far outside the training data were not scored: {n_wild:,}. Check them.")
     validation = Validation.on_own_rows(model, dataset, usable)
+    metrics = validation.summarise(validation.tally(dataset, usable, link), model.profile)
     return {
         **model.about,
         "source": Path(source).name if isinstance(source, str | Path) else "a data frame",
-        "metrics": validation.summarise(validation.tally(dataset, usable, link), model.profile),
-        "notes": notes,
+        "metrics": metrics,
+        "notes": [*understatement(metrics), *notes],
         "drift": drift,
     }
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from esnfed_core.arrays import Floats, Integers
 from esnfed_core.scores.metric import Scores
 
+_CLEARLY, _MATERIALLY = 0.01, 1.2  # a p-value, and a ratio
 MAX_GRADES = 40
 
 
@@ -76,6 +77,14 @@ def back_test(names: float, expected: float, defaults: float) -> Scores:
         "interval": [low if defaults else 0.0, high if defaults < names else 1.0],
         "jeffreys": float(betainc(*shape, pd)),
     }
+
+
+def understatement(metrics: Scores | None) -> list[str]:
+    """A note, if the portfolio had clearly more defaults than its PDs foresaw."""
+    test = (metrics or {}).get("portfolio", {})
+    if test.get("jeffreys", 1) < _CLEARLY and test["rate"] > _MATERIALLY * test["pd"]:
+        return [f"The PDs were too low: their mean was {test['pd']:.2%}, and {test['rate']:.2%} defaulted."]
+    return []
 
 
 def concentration(names: Floats, initial: Floats | None = None) -> Scores | None:

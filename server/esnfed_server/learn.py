@@ -8,6 +8,7 @@ from esnfed_core.data.agreement import agreed_in
 from esnfed_core.models.model import Model
 from esnfed_core.models.results import Findings
 from esnfed_core.preparation.scaling import Scaling
+from esnfed_core.scores.grades import understatement
 from esnfed_core.scores.metric import Scores
 from esnfed_core.tasks.forecast import Forecast
 from esnfed_core.tasks.hazard import Hazard
@@ -107,7 +108,8 @@ def _choose(estimator: Estimator, scaling: Scaling) -> tuple[FederatedSet, list[
 
 
 def _advice(job: Job, metrics: Scores | None) -> Iterator[str]:
-    """The verdict goes by the Brier score, which says little about ranking when a class is rare."""
+    """The verdict goes by the Brier score, which says little of ranking or level when a class is rare."""
+    yield from understatement(metrics)
     for name, rival in metrics["baselines"].items() if metrics else ():
         if metrics and (rival.get("auc") or 0) > (metrics.get("auc") or 1) + _AUC_GAP:
             fix = (

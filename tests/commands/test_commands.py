@@ -36,6 +36,15 @@ def test_predict_writes_what_python_gives(desk, credit_sample):
     assert written.equals(load_model(desk / "run").predict(credit_sample))
 
 
+def test_predict_says_when_most_names_are_outside_the_training_range(desk, credit_sample):
+    credit_sample.with_columns(limit=2_000_000).write_csv(desk / "moved.csv")
+    usual, moved = (
+        esnfed("predict", "run", file, "--out", "p.csv", cwd=desk) for file in ("bank.csv", "moved.csv")
+    )
+    assert "training range" not in usual.stdout
+    assert "In 1,500 an input is outside the training range" in moved.stdout
+
+
 def test_inspect_and_evaluate(desk):
     assert json.loads(esnfed("inspect", "run", "--json", cwd=desk).stdout)["nodes"] == [30]
     assert "AUC" in esnfed("evaluate", "run", "bank.csv", "--out", "check", cwd=desk).stdout

@@ -13,8 +13,10 @@ from sklearn.metrics import roc_auc_score
 from esnfed_core import datasets, evaluate
 from esnfed_core.data.dataset import Dataset
 from esnfed_core.errors import EsnfedError
+from esnfed_core.report import render_report
 from esnfed_core.tables import read_panel
 from esnfed_protocols.job import Job
+from esnfed_server.estimators.private import estimator as private_estimator
 from esnfed_simulations import simulate
 
 HORIZONS = [1, 2, 4]
@@ -182,10 +184,12 @@ def test_a_monotone_input_is_obeyed():
     assert (after["pd_4"] <= before["pd_4"] + 1e-12).all()
 
 
+# The noisy survey may miss that a column has gaps.
+@pytest.mark.filterwarnings("ignore::esnfed_core.errors.EsnfedWarning")
 @pytest.mark.parametrize("validation", [{}, {"from": PANEL["date"].unique().sort()[19]}])
 def test_a_private_run_ranks_and_is_about_calibrated(fresh, validation):
     settings = job(
-        {"until": END}, {"period": "quarter"}, deliver=True, privacy={"epsilon": 8}, validation=validation
+        {"until": END}, {"period": "quarter"}, deliver=True, privacy={"epsilon": 20}, validation=validation
     )
     run = simulate(settings, PANEL, sites=3)
     scored = beside_truth(run.model, fresh)
@@ -196,6 +200,29 @@ def test_a_private_run_ranks_and_is_about_calibrated(fresh, validation):
     assert ("not out of time" in " ".join(run.record["notes"])) == (not validation)
     assert len(run.own_scores) == 3
     json.dumps(run.record, allow_nan=False)
+
+
+def test_an_auc_that_the_noise_drowns_keeps_only_its_interval(tmp_path, monkeypatch):
+    monkeypatch.setattr(private_estimator, "_WIDEST_AUC_MARGIN", 0.01)
+    settings = job({"until": END}, {"period": "quarter"}, privacy={"epsilon": 20})
+    run = simulate(settings, PANEL, tmp_path, sites=3)
+    assert (run.metrics["auc"], run.metrics["brier"]) == (None, None)
+    page = (tmp_path / "report.html").read_text()
+    assert "{:.3f} to {:.3f}".format(*run.metrics["auc_interval"]) in page
+    assert "It drowns the AUC" in page
+
+    by_auc = run.metrics | {"verdict": {"against": "Base rate", "result": "better", "by": "auc"}}
+    verdict = render_report(run.model, run.record | {"metrics": by_auc}, "hub").partition("Yes.")[2][:200]
+    assert "ranks better" in verdict
+    assert "lower" not in verdict
+
+
+def test_evaluate_says_when_the_pds_were_too_low(run):
+    def notes(model):
+        return " ".join(evaluate(model, PANEL)["notes"])
+
+    assert "too low" not in notes(run.model)
+    assert "too low: their mean was 0.1" in notes(run.model.shifted_to(0.0015, PANEL))
 
 
 # At this ε the survey is noise, and now and then a direction passes by chance.

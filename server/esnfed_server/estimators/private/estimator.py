@@ -33,6 +33,8 @@ from esnfed_server.estimators.private.subspace import affordable_directions, con
 from esnfed_server.estimators.private.survey import take_survey
 from esnfed_server.strategies.base import FederatedSet
 
+# A figure that is less sure than this would mislead, so only its interval is given.
+_WIDEST_AUC_MARGIN = 0.1
 _LONGEST_WARM_UP = 200
 
 
@@ -109,6 +111,10 @@ class PrivateEstimator(Estimator):
             note = "Too few units were held out for their scores to stand out from the noise."
         elif not model.task.gives_probabilities:
             note += " Each unit's error is capped, so rare large errors are understated."
+        elif metrics.get("auc_margin", 0) > _WIDEST_AUC_MARGIN:
+            note += " It drowns the AUC and the Brier score. Each site's own report has exact ones."
+            metrics |= dict.fromkeys(("auc", "gini", "brier"))
+            metrics.pop("roc", None)
         self.notes.append(note)
         return metrics
 

@@ -128,12 +128,11 @@ class PrivateHazardEstimator(PrivateEstimator):
         metrics = _summary(sums, query, deviation, self._rate, ranks=self._slope > 0)
         if (
             metrics
-            and metrics["verdict"]["result"] != "worse"
+            and metrics["verdict"]["result"] == "no clear difference"
             and metrics["auc"]
             and metrics["auc_interval"][0] > 0.5
         ):
-            metrics["verdict"]["result"] = "better"
-            self.notes.append("The verdict goes by the AUC, because noise hides a gain in the Brier score.")
+            metrics["verdict"] |= {"result": "better", "by": "auc"}
         return metrics
 
     def _count(
