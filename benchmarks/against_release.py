@@ -121,7 +121,7 @@ class Release:
             return self.record()
 
         parties = [("site", "start", f"{trial}/sites/{Path(file).stem}", file) for file in files]
-        # As on the network engine. Otherwise a site's idle BLAS threads spin on the cores of the others.
+        # What the network engine gives a site. Otherwise idle BLAS threads spin on the others' cores.
         shared = os.environ | dict.fromkeys(THREAD_POOLS, str(max(os.cpu_count() // len(files), 1)))
         with ExitStack() as stack:
             for arguments in [("hub", "start", f"{trial}/hub"), *parties]:

@@ -16,7 +16,7 @@ from esnfed_core.errors import EsnfedError
 from esnfed_core.files import reading, write_atomically
 
 _HEADER_LENGTH_BYTES = 8
-_KINDS = {"F64": "<f8", "I64": "<i8", "U8": "u1"}  # all that a state holds
+_DTYPES = {"F64": "<f8", "I64": "<i8", "U8": "u1"}  # all that a state holds
 
 T = TypeVar("T")
 
@@ -64,8 +64,9 @@ def load(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:
             # The arrays follow with no gaps. NumPy reads gigabytes four times as fast as `get_tensor`.
             arrays = {}
             for name in table.offset_keys():
-                shape, kind = table.get_slice(name).get_shape(), _KINDS[table.get_slice(name).get_dtype()]
-                arrays[name] = np.fromfile(file, kind, math.prod(shape)).reshape(shape)
+                entry = table.get_slice(name)
+                shape, dtype = entry.get_shape(), _DTYPES[entry.get_dtype()]
+                arrays[name] = np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
             return table.metadata(), arrays
 
     return _checked(read, kind, version, str(path))
